@@ -1,0 +1,1 @@
+"""The systems under test. A backend runs algorithms; it never judges them."""

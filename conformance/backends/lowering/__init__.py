@@ -1,0 +1,1 @@
+"""Pure rewrites that bring a case into a form that a library accepts. They need no GPU."""

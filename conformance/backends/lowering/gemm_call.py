@@ -1,0 +1,61 @@
+"""Expresses a GEMM in the column-major terms of the BLAS interface."""
+
+from dataclasses import dataclass, replace
+
+from conformance.backends.protocol import Lowering
+from conformance.ops.gemm import GemmCase, Matrix
+
+
+@dataclass(frozen=True)
+class BlasOperand:
+    name: str
+    #: N, T or C.
+    operation: str
+    ld: int
+    batch_stride: int
+
+
+@dataclass(frozen=True)
+class BlasCall:
+    """result [m, n] = op(left) op(right), all column-major."""
+
+    m: int
+    n: int
+    left: BlasOperand
+    right: BlasOperand
+
+
+def _is_column_major(matrix: Matrix) -> bool:
+    """Of op(X), as it lies in memory."""
+    return matrix.row_major == (matrix.transpose != "N")
+
+
+def blas_call(case: GemmCase) -> BlasCall | None:
+    """None if an operand would have to be conjugated without being transposed.
+
+    A row-major result is the column-major result of the transposed problem, op(B)^T op(A)^T.
+    """
+    swapped = not _is_column_major(case.d)
+    operands = []
+    for matrix in (case.b, case.a) if swapped else (case.a, case.b):
+        transposed = _is_column_major(matrix) == swapped
+        if matrix.conjugated and not transposed:
+            return None
+        operation = "N" if not transposed else "C" if matrix.transpose == "C" else "T"
+        operands.append(BlasOperand(matrix.name, operation, matrix.ld, matrix.batch_stride))
+    m, n = (case.n, case.m) if swapped else (case.m, case.n)
+    return None if case.d.conjugated else BlasCall(m, n, *operands)
+
+
+def without_conjugation(case: GemmCase) -> Lowering:
+    """Stores the conjugates themselves, in the same places."""
+    matrices = {
+        matrix.name: replace(
+            matrix,
+            conjugated=False,
+            transpose=matrix.transpose.replace("C", "T"),
+            alias=None if matrix.name in "ab" else matrix.alias,
+        )
+        for matrix in (case.a, case.b, case.c, case.d)
+    }
+    return Lowering(replace(case, **matrices))  # type: ignore[arg-type]

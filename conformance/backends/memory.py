@@ -1,0 +1,73 @@
+"""Where a backend's buffers live. The suite fills and inspects them through this interface."""
+
+import mmap
+from abc import ABC, abstractmethod
+
+import numpy as np
+import psutil
+
+from conformance.numerics.dtypes import Array
+
+
+class OutOfMemory(Exception):
+    """Not the library's fault: the case is reported as not run."""
+
+
+class Block(ABC):
+    """Bytes that start on a 256-byte boundary. Operations take effect in the order they are called."""
+
+    address: int
+    size: int
+
+    @abstractmethod
+    def write(self, offset: int, source: Array) -> None: ...
+
+    @abstractmethod
+    def read(self, offset: int, destination: Array) -> None: ...
+
+    @abstractmethod
+    def fill(self, offset: int, size: int, byte: int) -> None: ...
+
+
+class Memory(ABC):
+    @abstractmethod
+    def allocate(self, size: int) -> Block:
+        """Raises OutOfMemory."""
+
+    @abstractmethod
+    def available(self) -> int: ...
+
+    def staging(self, size: int) -> Array:
+        """Host bytes that copy to and from blocks quickly."""
+        return np.empty(size, np.uint8)
+
+    def release(self) -> None:  # noqa: B027
+        """Gives back what is cached; called after a large case."""
+
+
+class HostBlock(Block):
+    def __init__(self, size: int) -> None:
+        # Pages that are never touched cost nothing, so huge leading dimensions work here too.
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0x4000)
+        try:
+            self.bytes = np.frombuffer(mmap.mmap(-1, max(size, 1), flags=flags), np.uint8)
+        except (OSError, OverflowError) as error:
+            raise OutOfMemory(f"cannot map {size:,} bytes: {error}") from None
+        self.address, self.size = self.bytes.ctypes.data, size
+
+    def write(self, offset: int, source: Array) -> None:
+        self.bytes[offset : offset + source.size] = source
+
+    def read(self, offset: int, destination: Array) -> None:
+        destination[...] = self.bytes[offset : offset + destination.size]
+
+    def fill(self, offset: int, size: int, byte: int) -> None:
+        self.bytes[offset : offset + size] = byte
+
+
+class HostMemory(Memory):
+    def allocate(self, size: int) -> Block:
+        return HostBlock(size)
+
+    def available(self) -> int:
+        return psutil.virtual_memory().available

@@ -1,0 +1,41 @@
+"""The `conformance` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from conformance import __version__
+from conformance.commands import corpus, doctor, hunt, reports, run, workloads
+from conformance.commands.shared import say
+from conformance.errors import ConformanceError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+for module in (run, corpus, doctor, reports, workloads, hunt):
+    for name, command in module.COMMANDS.items():
+        app.command(name)(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Check that a GPU, its driver, cuDNN and cuBLAS compute the right numbers.
+
+    Exit status: 0 pass, 1 fail, 2 bad input or usage, 3 incomplete or no usable device.
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="conformance")
+    except ConformanceError as error:
+        say((f"error: {line}" for line in getattr(error, "problems", [error])), error=True)
+        sys.exit(error.exit_status)

@@ -1,0 +1,51 @@
+"""What the subcommands have in common: the run flags, and printing."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any
+
+import typer
+
+from conformance.flags import FLAGS, spelling
+from conformance.running.options import RunOptions
+
+SELECTION_FLAGS = ("vectors", "tier", "select", "shard")
+STACK_FLAGS = ("backend", "device", "cudnn_dir", "cublas_dir", "require_version")
+
+Command = Callable[..., None]
+
+
+def with_flags(*names: str) -> Callable[[Command], Command]:
+    """Gives a command these flags from `FLAGS`. It receives them as its `options` argument."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def call(**arguments: Any) -> None:
+            options = RunOptions.given(**{name: arguments.pop(name) for name in names})
+            command(options=options, **arguments)
+
+        own = [one for one in inspect.signature(command).parameters.values() if one.name != "options"]
+        parameters = [*own, *map(_parameter, names)]
+        call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        call.__annotations__ = {one.name: one.annotation for one in parameters}
+        return call
+
+    return decorate
+
+
+def _parameter(name: str) -> inspect.Parameter:
+    flag = FLAGS[name]
+    kind: Any = flag.type
+    kind = (list[kind] if flag.repeatable else kind) | None if flag.metavar else bool
+    option = typer.Option(spelling(name), help=flag.help, metavar=flag.metavar or None, show_default=False)
+    default = None if flag.metavar else False
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
+
+
+def say(lines: str | Iterable[str], error: bool = False) -> None:
+    """Prints text as it is: users' text must not be read as markup or as terminal commands."""
+    text = lines if isinstance(lines, str) else "\n".join(lines)
+    if not text.replace("\n", "").isprintable():
+        text = "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+    typer.echo(text, err=error)

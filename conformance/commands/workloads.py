@@ -1,0 +1,3 @@
+from conformance.commands.shared import Command
+
+COMMANDS: dict[str, Command] = {}

@@ -1,0 +1,1 @@
+"""From vector files to cases: read, validate, expand, select."""

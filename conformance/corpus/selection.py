@@ -1,0 +1,60 @@
+"""Which cases of a corpus a run takes."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from conformance.errors import BadInput
+from conformance.ops.case import Tier
+
+
+@cache
+def _pattern(glob: str) -> re.Pattern[str]:
+    # Each atomic group takes the first place where its piece fits, so matching never backtracks.
+    first, *pieces = (re.escape(piece).replace(r"\?", ".") for piece in glob.split("*"))
+    middle = "".join(f"(?>.*?{piece})" for piece in pieces[:-1])
+    return re.compile(first + middle + (f".*{pieces[-1]}" if pieces else ""), re.DOTALL)
+
+
+def matches(name: str, globs: Iterable[str]) -> bool:
+    """`*` and `?` are wildcards. Brackets are literal, since case ids hold them."""
+    return any(_pattern(glob).fullmatch(name) for glob in globs)
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int
+    count: int
+
+    @staticmethod
+    def parse(text: str) -> "Shard":
+        match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text.strip())
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
+            raise BadInput(f"--shard {text}: expected I/N with I from 1 to N")
+        return Shard(int(match[1]), int(match[2]))
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
+
+
+@dataclass(frozen=True)
+class Selection:
+    #: Files or folders; none means the shipped corpus.
+    vectors: tuple[Path, ...] = ()
+    tier: Tier | None = None
+    select: tuple[str, ...] = ()
+    shard: Shard | None = None
+
+    @property
+    def effective_tier(self) -> Tier:
+        return self.tier or (Tier.FULL if self.vectors else Tier.SMOKE)
+
+    def takes(self, case_id: str) -> bool:
+        """A vector's id selects all of its cases."""
+        return not self.select or matches(case_id, self.select) or case_id.partition("[")[0] in self.select
+
+    def may_take_from(self, vector_id: str) -> bool:
+        prefixes = (re.split(r"[*?\[]", glob, maxsplit=1)[0] for glob in self.select)
+        return not self.select or any(vector_id.startswith(prefix) for prefix in prefixes)

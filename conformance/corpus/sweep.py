@@ -1,0 +1,112 @@
+"""Expands a vector's sweep into the documents of its cases."""
+
+import itertools
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from conformance.corpus.schemas import Schema, branch, brief, canonical, suggestion
+from conformance.ops.fields import Document, InvalidCase
+
+_NOT_SWEEPABLE = ("id", "op", "sweep")
+
+
+@dataclass(frozen=True)
+class _Axis:
+    paths: tuple[str, ...]
+    schemas: tuple[Schema, ...]
+    rows: Sequence[Any]
+
+    def assignments(self) -> list[list[tuple[str, str, list[str], Any]]]:
+        """For each row and path: the path, its label in the case id, its parts, and the value."""
+        rows = self.rows if len(self.paths) > 1 else [[row] for row in self.rows]
+        return [
+            [
+                (path, f"{path}={_label(value)}", path.split("."), value)
+                for path, value in zip(self.paths, map(canonical, row, self.schemas), strict=True)
+            ]
+            for row in rows
+        ]
+
+
+class Sweep:
+    def __init__(self, vector: Document, schema: Schema) -> None:
+        """`vector["sweep"]` has passed its schema. Raises InvalidCase."""
+        self._base = {name: value for name, value in vector.items() if name != "sweep"}
+        self._axes: list[_Axis] = []
+        problems: list[tuple[str, str]] = []
+        seen: set[str] = set()
+        for key, values in sorted(vector.get("sweep", {}).items()):
+            paths = tuple(path.strip() for path in key.split(","))
+            try:
+                for path in paths:
+                    if path in seen:
+                        raise ValueError(f"{path} is swept twice")
+                    seen.add(path)
+                self._axes.append(_Axis(paths, tuple(_schema_at(schema, p) for p in paths), _rows(values, len(paths))))
+            except (ValueError, OverflowError) as error:
+                problems.append((f"sweep.{key}", str(error)))
+        if problems:
+            raise InvalidCase(problems)
+        self.count = math.prod(len(axis.rows) for axis in self._axes)
+
+    def __iter__(self) -> Iterator[tuple[str, Document]]:
+        """Case ids and documents. Unswept parts are shared between them, not copied."""
+        for rows in itertools.product(*(axis.assignments() for axis in self._axes)):
+            # Sorted, a field is set before the fields inside it.
+            assignments = sorted(itertools.chain.from_iterable(rows), key=lambda assignment: assignment[0])
+            document = dict(self._base)
+            for path, _, parts, value in assignments:
+                document[parts[0]] = _with(document.get(parts[0]), parts[1:], value, path)
+            if assignments:
+                document["id"] += f"[{','.join(label for _, label, _, _ in assignments)}]"
+            yield document["id"], document
+
+
+def _label(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), sort_keys=True)
+
+
+def _rows(values: Any, width: int) -> Sequence[Any]:
+    if isinstance(values, dict):
+        step = values.get("step", 1)
+        rows = range(values["from"], values["to"] + (1 if step > 0 else -1), step)
+        if width > 1:
+            raise ValueError("a range can sweep only one path")
+        if not len(rows):
+            raise ValueError("the range is empty")
+        return rows
+    for row in values if width > 1 else ():
+        if not isinstance(row, list) or len(row) != width:
+            raise ValueError(f"{brief(row)} is not a list of {width} values, one for each path")
+    return list(values)
+
+
+def _schema_at(schema: Schema, path: str) -> Schema:
+    parts = path.split(".")
+    if parts[0] in _NOT_SWEEPABLE:
+        raise ValueError(f"{parts[0]} cannot be swept")
+    for part in parts:
+        properties = branch(schema, "object").get("properties", {})
+        if part.isdecimal() and "items" in branch(schema, "array"):
+            schema = branch(schema, "array")["items"]
+        elif part in properties:
+            schema = properties[part]
+        else:
+            raise ValueError(f"unknown field {part!r}" + (f"; {suggestion(part, properties)}" if properties else ""))
+    return schema
+
+
+def _with(node: Any, parts: list[str], value: Any, path: str) -> Any:
+    if not parts:
+        return value
+    key, rest = parts[0], parts[1:]
+    if key.isdecimal():
+        if not isinstance(node, list) or int(key) >= len(node):
+            raise InvalidCase([(f"sweep.{path}", f"the vector has no list there with an entry {key}")])
+        return [_with(item, rest, value, path) if at == int(key) else item for at, item in enumerate(node)]
+    if not isinstance(node, dict):
+        node = {} if node is None else {"value": node}  # a scalar written as a plain number
+    return {**node, key: _with(node.get(key), rest, value, path)}

@@ -1,0 +1,38 @@
+"""The flags that pytest and `conformance run` share. Imports nothing, since every pytest run loads it."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Flag(NamedTuple):
+    help: str
+    #: Absent for a switch.
+    metavar: str = ""
+    type: type = str
+    repeatable: bool = False
+
+
+FLAGS = {
+    "backend": Flag("auto (the default), cuda, cpu, torch, jax or MODULE:FACTORY.", "NAME"),
+    "vectors": Flag("A vector file or folder, in place of the shipped corpus.", "PATH", Path, True),
+    "tier": Flag("smoke, nightly or full. Default: smoke, or everything with --vectors.", "TIER"),
+    "select": Flag("Only cases whose id matches. Brackets are literal.", "GLOB", str, True),
+    "shard": Flag("Only part I of N, counted from 1.", "I/N"),
+    "report_dir": Flag("Where the report goes. Default: reports/latest.", "DIR", Path),
+    "algorithm": Flag("Only algorithms whose name matches, or 'default'.", "GLOB", str, True),
+    "seed": Flag("Other data for every generated operand.", "N", int),
+    "case_timeout": Flag("How long one library call may take before it is a hang. Default: 120.", "SECONDS", float),
+    "max_time": Flag("Stop after this long, as incomplete.", "SECONDS", float),
+    "expectations": Flag("Your own list of known defects.", "FILE", Path, True),
+    "no_waivers": Flag("Ignore the shipped list of known defects."),
+    "resume": Flag("Finish the run in the report folder."),
+    "workers": Flag("Processes that share the device. Default: one for each core, up to 12.", "N", int),
+    "device": Flag("CUDA's index of the GPU to test. Default: 0.", "N", int),
+    "cudnn_dir": Flag("Load cuDNN from this folder, and nowhere else.", "DIR", Path),
+    "cublas_dir": Flag("Load cuBLAS from this folder, and nowhere else.", "DIR", Path),
+    "require_version": Flag("Stop unless driver, cudnn or cublas has this version.", "NAME=VERSION", str, True),
+}
+
+
+def spelling(name: str) -> str:
+    return "--" + name.replace("_", "-")

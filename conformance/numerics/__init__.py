@@ -1,0 +1,1 @@
+"""Element types, data recipes, error bounds and comparison. Knows no operation or backend."""

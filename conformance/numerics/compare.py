@@ -1,0 +1,231 @@
+"""Holds one result against the oracle."""
+
+import math
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+import numpy as np
+
+from conformance.numerics.arithmetic import Arithmetic, Transform
+from conformance.numerics.bounds import Envelope, Tolerance, derive, overridden
+from conformance.numerics.dtypes import FLOAT32, FLOAT64, TFLOAT32, Array, DType, components, widen
+from conformance.numerics.reference import Reference
+
+#: Stands for an infinite error ratio, which JSON cannot hold.
+UNBOUNDED = 1e30
+
+_MAP_EDGE = 16
+
+
+class Evidence(StrEnum):
+    EXACT = "exact"
+    BOUNDED = "bounded"
+    VACUOUS = "vacuous"
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    index: tuple[int, ...]
+    got: float
+    expected: float
+    bound: float
+    count: int
+    shape: tuple[int, ...]
+    #: Share of wrong elements in each cell of a coarse grid: the last axis across, the rest down.
+    map: list[list[float]]
+    #: The lesser arithmetic that would explain the result, if any does.
+    explained_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    evidence: Evidence
+    #: The largest error as a fraction of its bound, with the rounding of the output taken off.
+    error: float = 0.0
+    #: The same for the aggregate test, where it applies.
+    aggregate: float | None = None
+    mismatch: Mismatch | None = None
+    #: Behaviour that the vendor leaves open: recorded, never failed.
+    observed: tuple[str, ...] = ()
+
+
+@dataclass
+class Judge:
+    """Compares results of any arithmetic with one reference, deriving each envelope once."""
+
+    reference: Reference
+    output: DType
+    inputs: DType
+    random_data: bool = False
+    tolerance: Tolerance | None = None
+    _envelopes: dict[Arithmetic, tuple[Envelope, Evidence]] = field(default_factory=dict)
+
+    def compare(self, result: Array, arithmetic: Arithmetic) -> Comparison:
+        if self.reference.bits is not None and not self.tolerance:
+            return self._compare_bits(result, self.reference.bits)
+        got = components(widen(np.ascontiguousarray(result).reshape(result.shape)))
+        comparison = self._within(got, arithmetic)
+        if comparison.mismatch is None or self.tolerance:
+            return comparison
+        if self.reference.flushable is not None:
+            slack = self.reference.slack + self.reference.flushable * self.reference.slope
+            slack = slack[..., None] if self.output.is_complex else slack
+            flushing = Judge(replace(self.reference, slack=slack, flushable=None), self.output, self.inputs)
+            if flushing._within(got, arithmetic).mismatch is None:
+                return Comparison(Evidence.VACUOUS, observed=("flushes subnormal inputs to zero",))
+        for lesser in self._lesser_arithmetics(arithmetic):
+            attempt = self._within(got, lesser)
+            if attempt.mismatch is None and self._is_plausible_rounding(got, lesser):
+                return replace(comparison, mismatch=replace(comparison.mismatch, explained_by=str(lesser)))
+        return comparison
+
+    def envelope(self, arithmetic: Arithmetic) -> tuple[Envelope, Evidence]:
+        key = replace(arithmetic, deterministic=True, propagates_nan=True)
+        if key not in self._envelopes:
+            if self.tolerance:
+                envelope = overridden(self.reference, self.tolerance, self.output)
+            else:
+                envelope = derive(self.reference, key, self.output, self.random_data)
+            self._envelopes[key] = envelope, self._evidence(envelope)
+        return self._envelopes[key]
+
+    def _evidence(self, envelope: Envelope) -> Evidence:
+        """A bound is vacuous if a result of all zeros would meet it."""
+        if envelope.is_exact:
+            return Evidence.EXACT
+        if not envelope.target.any() or not np.isfinite(envelope.target).all():
+            return Evidence.BOUNDED
+        excess = np.abs(envelope.target) - envelope.rounding
+        if (excess > envelope.bound).any() or (_aggregate_ratio(excess, envelope) or 0) > 1:
+            return Evidence.BOUNDED
+        return Evidence.VACUOUS
+
+    def _within(self, got: Array, arithmetic: Arithmetic) -> Comparison:
+        envelope, evidence = self.envelope(arithmetic)
+        target = envelope.target
+        if envelope.is_exact and self.reference.unspecified is None and np.array_equal(got, target):
+            return Comparison(evidence)
+        observed: tuple[str, ...] = ()
+        with np.errstate(all="ignore"):
+            excess = np.asarray(np.abs(got - target) - envelope.rounding)
+            saturates = self.output.is_integer or self.output.is_float8
+            if saturates or self.reference.unspecified is not None or not np.isfinite(excess).all():
+                excess, observed = self._excess_at_the_edges(got, envelope, arithmetic)
+            ratio = np.asarray(excess / envelope.bound)
+            error = float(np.fmax.reduce(ratio, axis=None, initial=0.0))  # 0 / 0 is an exact match
+        aggregate = _aggregate_ratio(excess, envelope)
+        mismatch = None
+        if error > 1:
+            mismatch = _mismatch(got, target, envelope.bound + envelope.rounding, ratio, excess)
+        elif aggregate is not None and aggregate > 1:
+            assert envelope.aggregate is not None
+            limit = envelope.aggregate
+            mismatch = _mismatch(got, target, limit + envelope.rounding, excess / limit, excess)
+        return Comparison(evidence, min(error, UNBOUNDED), aggregate, mismatch, observed)
+
+    def _excess_at_the_edges(
+        self, got: Array, envelope: Envelope, arithmetic: Arithmetic
+    ) -> tuple[Array, tuple[str, ...]]:
+        """The error where overflow, saturation, NaN or unspecified elements have a say."""
+        target, largest = envelope.target, self.output.precision.max
+        if self.output is DType.INT8:
+            low, high = -128.0, 127.0
+        elif self.output is DType.INT32:
+            low, high = -math.inf, math.inf
+        else:
+            # An infinity stands for any value that rounds to it.
+            step = 0 if self.output.is_float8 else 2 * float(self.output.precision.half_ulp(np.array(largest)))
+            high = min(largest + step, FLOAT64.max)
+            low = -high
+        excess = np.abs(np.clip(got, low, high) - np.clip(target, low, high)) - envelope.rounding
+        excess = np.where(np.isnan(excess) | (np.isinf(target) & (got != target)), math.inf, excess)
+        same = (got == target) | (np.isnan(got) & np.isnan(target))
+        if self.output.is_complex:  # which part is NaN and which infinite depends on the formula used
+            same |= (~np.isfinite(got)).any(-1, keepdims=True) & ~np.isfinite(target).all(-1, keepdims=True)
+
+        reference = self.reference
+        non_finite_inputs = not np.isfinite(reference.value).all() or reference.unspecified is not None
+        smears = reference.zeros_meet_non_finite or (non_finite_inputs and arithmetic.transform is not Transform.NONE)
+        open_elements = reference.unspecified
+        if open_elements is not None and self.output.is_complex:
+            open_elements = open_elements[..., None]
+        allowances = {
+            "unspecified elements differ from the reference": False if open_elements is None else open_elements,
+            "extra NaN from padding or a transform": np.isnan(got) & smears,
+            "a declared intermediate type overflows": ~np.isfinite(got) & envelope.may_overflow,
+            "NaN is not propagated": np.isnan(target) & (not arithmetic.propagates_nan),
+        }
+        wrong = ~same & (excess > envelope.bound)
+        observed = []
+        for description, allowed in allowances.items():
+            if (wrong & allowed).any():
+                observed.append(description)
+                same = same | (wrong & allowed)
+                wrong = wrong & ~same
+        return np.where(same, 0.0, excess), tuple(observed)
+
+    def _lesser_arithmetics(self, declared: Arithmetic) -> list[Arithmetic]:
+        """The shortcuts that libraries are known to take, mildest first."""
+        if self.inputs.is_integer:
+            return []
+        lesser = [] if declared.truncates else [replace(declared, truncates=True)]
+        stored = self.output.precision
+        if stored.bits < declared.narrowest_sum.bits:
+            lesser.append(replace(declared, truncates=True, partial_sums=stored))
+        if self.inputs.precision is FLOAT32 and declared.inputs is None:
+            lesser.append(replace(declared, truncates=True, inputs=TFLOAT32))
+        if declared.accumulator is FLOAT64:
+            lesser.append(replace(declared, accumulator=FLOAT32, inputs=FLOAT32))
+        return lesser
+
+    def _is_plausible_rounding(self, got: Array, lesser: Arithmetic) -> bool:
+        """A narrow type's worst-case bound admits nearly anything; its typical error does not."""
+        typical = derive(self.reference, lesser, self.output, random_data=True)
+        with np.errstate(all="ignore"):
+            excess = np.nan_to_num(np.abs(got - typical.target) - typical.rounding)
+        return (_aggregate_ratio(excess, typical) or 0) <= 1
+
+    def _compare_bits(self, result: Array, expected: Array) -> Comparison:
+        def as_bytes(values: Array) -> Array:
+            return np.ascontiguousarray(values).view(np.uint8).reshape(*values.shape, values.itemsize)
+
+        if result.size == 0 or np.array_equal(as_bytes(result), as_bytes(expected)):
+            return Comparison(Evidence.EXACT)
+        wrong = (as_bytes(result) != as_bytes(expected)).any(axis=-1)
+        ratio = np.where(wrong, UNBOUNDED, 0.0)
+        mismatch = _mismatch(widen(result).real, widen(expected).real, 0.0, ratio, ratio)
+        return Comparison(Evidence.EXACT, UNBOUNDED, mismatch=mismatch)
+
+
+def _aggregate_ratio(excess: Array, envelope: Envelope) -> float | None:
+    if envelope.aggregate is None:
+        return None
+    with np.errstate(all="ignore"):
+        ratio = (np.maximum(excess, 0) / envelope.aggregate).ravel()
+        return min(math.sqrt(float(np.dot(ratio, ratio)) / ratio.size), UNBOUNDED)
+
+
+def _mismatch(got: Array, target: Array, allowed: Array | float, ratio: Array, excess: Array) -> Mismatch:
+    wrong = ratio > 1
+    worst = np.fmax.reduce(ratio, axis=None)
+    # Among exact elements every ratio is infinite, so the size of the error decides.
+    index = np.unravel_index(np.argmax(np.where(ratio == worst, excess, -1)), ratio.shape)
+    return Mismatch(
+        index=tuple(map(int, index)),
+        got=float(got[index]),
+        expected=float(target[index]),
+        bound=float(np.broadcast_to(allowed, ratio.shape)[index]),
+        count=int(wrong.sum()),
+        shape=ratio.shape,
+        map=_coarse_map(np.asarray(wrong)),
+    )
+
+
+def _coarse_map(wrong: Array) -> list[list[float]]:
+    grid = wrong.reshape(-1, wrong.shape[-1] if wrong.ndim else 1).astype(np.float32)
+    for axis in (0, 1):
+        extent = grid.shape[axis]
+        edges = np.linspace(0, extent, min(extent, _MAP_EDGE) + 1).astype(np.intp)
+        grid = np.add.reduceat(grid, edges[:-1], axis=axis) / np.expand_dims(np.diff(edges), 1 - axis)
+    return [[math.ceil(share * 100 - 1e-9) / 100 if share > 0.01 else 0.01 * (share > 0) for share in row]
+            for row in grid.tolist()]  # fmt: skip

@@ -1,0 +1,53 @@
+"""The operations. Each has a module here that is named as its `op` and defines one `Case` class.
+
+An operation exists once it has a schema, `schemas/ops/<op>.schema.json`.
+"""
+
+import importlib
+from functools import cache
+from pathlib import Path
+
+from conformance.numerics.dtypes import Array
+from conformance.ops.case import Case
+from conformance.ops.fields import Document, Fields
+from conformance.ops.sharing import check_sharing
+
+
+@cache
+def _case_class(op: str) -> type[Case]:
+    module = importlib.import_module(f"{__name__}.{op}")
+    classes = (value for value in vars(module).values() if isinstance(value, type) and issubclass(value, Case))
+    return next(value for value in classes if getattr(value, "op", None) == op)
+
+
+def parse_case(document: Document, folder: Path | None = None) -> Case:
+    """Builds a case from a vector that has passed its schema and has no sweep. Raises InvalidCase."""
+    fields = Fields(document, folder)
+    case = _case_class(document["op"]).parse(fields)
+    fields.stop_if_invalid()
+    check_sharing(case, fields)
+    _expected(case, fields)
+    fields.stop_if_invalid()
+    return case
+
+
+def expected_results(case: Case) -> list[Array] | None:
+    """The vector's `expected`, which lists the outputs one after another."""
+    return _expected(case, Fields(case.header.document))
+
+
+def _expected(case: Case, fields: Fields) -> list[Array] | None:
+    flat = fields.document.get("expected")
+    if flat is None:
+        return None
+    count = sum(tensor.size for tensor in case.outputs)
+    if not fields.require(len(flat) == count, "expected", f"has {len(flat)} values, but the result has {count}"):
+        return None
+    results, start = [], 0
+    for tensor in case.outputs:
+        values = fields.array(flat[start : start + tensor.size], tensor.shape, tensor.dtype, "expected")
+        if values is None:
+            return None
+        results.append(values)
+        start += tensor.size
+    return results

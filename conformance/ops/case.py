@@ -1,0 +1,183 @@
+"""What every operation's case has, and what the rest of the suite may ask of it."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, ClassVar, Self, TypeAlias
+
+import xxhash
+
+from conformance.numerics.bounds import Tolerance
+from conformance.numerics.dtypes import Array, Compute, DType
+from conformance.numerics.recipes import RECIPE_GROUPS, DataPlan, Recipe, generate
+from conformance.numerics.reference import Reference
+from conformance.ops.fields import Document, Fields
+from conformance.ops.miniature import Folds
+from conformance.ops.tensor import Tensor
+
+Operands: TypeAlias = Mapping[str, Array]
+Parameters: TypeAlias = dict[str, Any]
+
+_PROSE_FIELDS = ("id", "description", "source", "tier")
+
+
+class Support(StrEnum):
+    REQUIRED = "required"
+    OPTIONAL = "optional"
+    REFUSED = "refused"
+
+
+class Tier(StrEnum):
+    SMOKE = "smoke"
+    NIGHTLY = "nightly"
+    FULL = "full"
+
+    def includes(self, other: "Tier") -> bool:
+        return list(Tier).index(other) <= list(Tier).index(self)
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    """The fields that mean the same for every operation."""
+
+    id: str
+    #: The vector with its sweep applied: a valid vector of one case, but for its id.
+    document: Document
+    dtype: DType
+    output_dtype: DType
+    compute: Compute
+    recipes: tuple[Recipe, ...]
+    seed: int | None
+    tolerance: Tolerance | None
+    support: Support
+    apis: tuple[str, ...] | None
+    algorithms: tuple[str, ...]
+    runtime_compiled: bool
+    tier: Tier
+
+    @staticmethod
+    def parse(fields: Fields, default_output: DType | None = None) -> "Header":
+        document = fields.document
+        dtype = DType(document["dtype"])
+        output = DType(document.get("output_dtype", default_output or dtype))
+        compute = Compute(document.get("compute", Compute.default_for(dtype)))
+        fields.require(output.is_complex == dtype.is_complex, "output_dtype", f"{dtype} cannot give {output}")
+        fields.require(dtype.is_integer or not output.is_integer, "output_dtype", f"{dtype} cannot give {output}")
+        fields.require(dtype.is_integer or compute is not Compute.INT32, "compute", f"int32 cannot sum {dtype}")
+        names = _as_tuple(document.get("data", ("exact", "normal")))
+        recipes = tuple(dict.fromkeys(one for name in names for one in RECIPE_GROUPS.get(name) or (Recipe(name),)))
+        for recipe in recipes:
+            fields.require(not (dtype.is_integer and recipe.needs_floats), "data", f"{dtype} has no {recipe} data")
+        return Header(
+            id=document["id"],
+            document=document,
+            dtype=dtype,
+            output_dtype=output,
+            compute=compute,
+            recipes=recipes,
+            seed=document.get("seed"),
+            tolerance=Tolerance(**document["tolerance"]) if "tolerance" in document else None,
+            support=Support(document.get("support", "required")),
+            apis=_as_tuple(document["api"]) if "api" in document else None,
+            algorithms=_as_tuple(document.get("algorithms", "all")),
+            runtime_compiled=document.get("runtime_compiled", True),
+            tier=Tier(document.get("tier", "smoke")),
+        )
+
+
+def _as_tuple(value: Any) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Case(ABC):
+    op: ClassVar[str]
+    #: Inputs that the result may be written over, element for element.
+    overwritable: ClassVar[tuple[str, ...]] = ()
+
+    header: Header
+
+    @classmethod
+    @abstractmethod
+    def parse(cls, fields: Fields) -> Self:
+        """Applies the shape rules, noting what is wrong in `fields`."""
+
+    @property
+    @abstractmethod
+    def inputs(self) -> tuple[Tensor, ...]:
+        """Every tensor that is passed in. One that has no operand must not be read: it holds poison."""
+
+    @property
+    @abstractmethod
+    def outputs(self) -> tuple[Tensor, ...]:
+        """A result written in place has the input it overwrites as its alias."""
+
+    @abstractmethod
+    def data_plan(self) -> DataPlan: ...
+
+    @abstractmethod
+    def reference(self, operands: Operands) -> tuple[Reference, ...]:
+        """The oracle: one reference for each output."""
+
+    @abstractmethod
+    def problem(self) -> Parameters:
+        """Everything the oracle's answer depends on, besides types and data. No storage."""
+
+    def traits(self) -> Parameters:
+        """Further facts that an expectation can name: storage, and derived properties."""
+        return {}
+
+    def generate(self, recipe: Recipe, seed: int | str) -> dict[str, Array]:
+        return generate(recipe, self.data_plan(), seed)
+
+    def miniature(self) -> "tuple[Case, Folds] | None":
+        """A small case whose repeated data gives this one's result, if the operation has one."""
+        return None
+
+    @property
+    def flops(self) -> int:
+        return 0
+
+    @property
+    def id(self) -> str:
+        return self.header.id
+
+    @property
+    def dtype(self) -> DType:
+        return self.header.dtype
+
+    @property
+    def output_dtype(self) -> DType:
+        return self.header.output_dtype
+
+    @property
+    def compute(self) -> Compute:
+        return self.header.compute
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return self.inputs + self.outputs
+
+    def parameters(self) -> Parameters:
+        types = {"dtype": self.dtype, "output_dtype": self.output_dtype, "compute": self.compute}
+        alignment = min(tensor.alignment for tensor in self.tensors)
+        plain: Parameters = json.loads(
+            json.dumps(
+                {"op": self.op, **types, **self.problem(), **self.traits(), "alignment": alignment}, default=str
+            ),
+            parse_constant=str,
+        )
+        return plain
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes when the vector asks something else, and not when it is only described anew."""
+        asked = {name: value for name, value in self.header.document.items() if name not in _PROSE_FIELDS}
+        digest = xxhash.xxh3_64(json.dumps(asked, sort_keys=True).encode())
+        for tensor in self.inputs:
+            if tensor.values is not None:
+                digest.update(tensor.values.tobytes())
+        return digest.hexdigest()

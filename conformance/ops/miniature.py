@@ -1,0 +1,58 @@
+"""How a small case stands for a huge one whose data repeats.
+
+If every operand repeats along the axes that are not summed over, so does the result. Each tensor of
+the huge case is then the small case's tensor, indexed through one `Fold` for each axis.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from conformance.numerics.dtypes import Array
+from conformance.ops.tensor import Tensor, packed_strides
+
+_Tensor = TypeVar("_Tensor", bound=Tensor)
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Leaves `removed` positions, a multiple of `period`, out of the middle of an axis.
+
+    The first `head` positions are kept, the next `period` repeat, and the rest are the axis's end.
+    Periods have an odd factor, so that an index that is wrong by 2^n finds other values.
+    """
+
+    removed: int = 0
+    period: int = 1
+    head: int = 0
+    #: A window slides over this axis, so the kept positions must repeat as well.
+    windowed: bool = False
+
+    @staticmethod
+    def of(extent: int, period: int, margin: int = 0) -> "Fold":
+        """Keeps at least `margin` positions at each end."""
+        return Fold(max(0, (extent - 2 * margin - period) // period) * period, period, margin)
+
+    def index(self, start: int, stop: int) -> Array:
+        positions = np.arange(start, stop)
+        return np.asarray(positions - np.clip((positions - self.head) // self.period * self.period, 0, self.removed))
+
+
+#: A tensor's name to a fold for each axis. Tensors that are left out stay whole.
+Folds: TypeAlias = Mapping[str, tuple[Fold, ...]]
+
+
+def folded(tensor: _Tensor, folds: Folds) -> _Tensor:
+    if tensor.name not in folds:
+        return tensor
+    shape = tuple(extent - fold.removed for extent, fold in zip(tensor.shape, folds[tensor.name], strict=True))
+    return replace(tensor, shape=shape, strides=packed_strides(shape))
+
+
+def made_periodic(values: Array, folds: tuple[Fold, ...]) -> Array:
+    for axis, fold in enumerate(folds):
+        if fold.windowed and fold.removed:
+            values = values.take(np.arange(values.shape[axis]) % fold.period, axis)
+    return values

@@ -1,0 +1,142 @@
+"""Guarded buffers: puts operands in the backend's memory, and sees what an algorithm did to it."""
+
+import numpy as np
+
+from conformance.backends.memory import Block, Memory
+from conformance.backends.protocol import Buffer
+from conformance.numerics.dtypes import Array, DType
+from conformance.ops.case import Case, Operands
+from conformance.ops.sharing import as_stored, strided_view
+from conformance.ops.tensor import Tensor
+from conformance.reporting.record import Finding, FindingKind
+from conformance.running.placement import Region, Segment, block_size, first_byte, image_size, place
+from conformance.running.poison import GUARD_BYTES, WORKSPACE_BYTE, fill_with_poison, is_poison
+
+
+class Arena:
+    """One case's tensors holding one data set."""
+
+    def __init__(self, case: Case, operands: Operands, memory: Memory) -> None:
+        self._case, self._operands = case, operands
+        self._regions = place(case)
+        self._block = memory.allocate(block_size(self._regions))
+        self._image, self._seen = (memory.staging(image_size(self._regions)) for _ in range(2))
+        self._homes = {t.name: (region, t) for region in self._regions for t in region.imaged}
+        self.buffers = {
+            tensor.name: Buffer(tensor, self._block, region.block_start + first_byte(tensor))
+            for region in self._regions
+            for tensor in region.tensors
+        }
+        self._everything = _merged(self._regions)
+        self._written = _merged([r for r in self._regions if any(tensor in case.outputs for tensor in r.tensors)])
+        self._variant: int | None = None
+        self._intact = False
+
+    def _view(self, image: Array, name: str) -> Array:
+        region, tensor = self._homes[name]
+        start = region.image_start + first_byte(tensor)
+        return strided_view(image[start : start + tensor.span * tensor.dtype.itemsize].view(tensor.dtype.numpy), tensor)
+
+    def arm(self, variant: int = 0) -> None:
+        """Poisons the outputs. After any damage, everything is put back, so that it is blamed only once."""
+        if variant != self._variant:
+            for region in self._regions:
+                fill_with_poison(self._image[region.in_image], region.tensors[0].dtype, variant)
+            for name, values in self._operands.items():
+                self._view(self._image, name)[...] = as_stored(self._homes[name][1], values)
+            if any(region.grid for region in self._regions):
+                self._seen[...] = self._image  # alignment gaps between pieces are never read back
+            self._variant, self._intact = variant, False
+        for segment in self._written if self._intact else self._everything:
+            self._block.write(segment.block_start, self._image[segment.in_image])
+        self._intact = False
+
+    def collect(self) -> tuple[list[Array], list[Finding]]:
+        """The logical results, and what was changed outside them."""
+        for segment in self._everything:
+            self._block.read(segment.block_start, self._seen[segment.in_image])
+        results = []
+        for tensor in self._case.outputs:
+            view = self._view(self._seen, tensor.name)
+            results.append(as_stored(tensor, view.copy(order="K")))
+            view[...] = self._view(self._image, tensor.name)
+        self._intact = same_bytes(self._seen, self._image)
+        return results, [] if self._intact else [found for region in self._regions for found in self._damage(region)]
+
+    def unwritten(self, results: list[Array]) -> int:
+        """How many elements of the results still hold poison."""
+        pairs = zip(self._case.outputs, results, strict=True)
+        return sum(int(is_poison(values, tensor.dtype, self._variant or 0).sum()) for tensor, values in pairs)
+
+    def _damage(self, region: Region) -> list[Finding]:
+        findings = []
+        for tensor in region.tensors:
+            if tensor in self._case.inputs:
+                now, before = (self._view(image, tensor.name) for image in (self._seen, self._image))
+                raw = f"V{tensor.dtype.itemsize}"
+                changed = np.argwhere(now.view(raw) != before.view(raw))
+                if len(changed):
+                    message = f"{len(changed)} element(s) of {tensor.name} changed, the first at {changed[0].tolist()}"
+                    findings.append(Finding(FindingKind.INPUT_MODIFIED, message, {"tensor": tensor.name}))
+                    now[...] = before
+        stray = np.flatnonzero(self._seen[region.in_image] != self._image[region.in_image])
+        if len(stray):
+            tensor = region.imaged[-1]
+            start = int(stray[0]) - first_byte(tensor)
+            findings.append(stray_write(tensor.name, len(stray), start, tensor.span * tensor.dtype.itemsize))
+        return findings
+
+
+def stray_write(name: str, count: int, position: int, size: int) -> Finding:
+    """`position` is of the first changed byte, from the buffer's first element."""
+    where = "in a gap between its elements"
+    if position < 0:
+        where = f"{-position} byte(s) before its start"
+    elif position >= size:
+        where = f"{position - size} byte(s) past its end"
+    message = f"{count} guard byte(s) of {name} were overwritten, the first {where}"
+    return Finding(FindingKind.OUT_OF_BOUNDS_WRITE, message, {"tensor": name})
+
+
+def same_bytes(left: Array, right: Array) -> bool:
+    word = np.uint64 if left.size % 8 == 0 else np.uint8
+    return bool((left.view(word) == right.view(word)).all())
+
+
+def _merged(regions: list[Region]) -> list[Segment]:
+    merged: list[Segment] = []
+    for segment in (segment for region in regions for segment in region.segments()):
+        last = merged[-1] if merged else None
+        if last and (last.block_start + last.size, last.in_image.stop) == (segment.block_start, segment.image_start):
+            merged[-1] = Segment(last.block_start, last.image_start, last.size + segment.size)
+        else:
+            merged.append(segment)
+    return merged
+
+
+class Workspace:
+    """Scratch memory of exactly the size asked for, poisoned, between guard bands."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._block: Block | None = None
+        self._guard = memory.staging(GUARD_BYTES)
+        self._size = 0
+
+    def arm(self, size: int) -> Buffer:
+        needed = size + 2 * GUARD_BYTES
+        if self._block is None or self._block.size < needed:
+            self._block = None  # freed before the larger one is allocated
+            self._block = self._memory.allocate(needed)
+        self._size = size
+        self._block.fill(0, needed, WORKSPACE_BYTE)
+        return Buffer(Tensor("workspace", (size,), DType.INT8, (1,)), self._block, GUARD_BYTES)
+
+    def damage(self) -> list[Finding]:
+        assert self._block is not None
+        for start in (0, GUARD_BYTES + self._size):
+            self._block.read(start, self._guard)
+            if self._guard.min() != WORKSPACE_BYTE:
+                changed = np.flatnonzero(self._guard != WORKSPACE_BYTE)
+                return [stray_write("workspace", len(changed), start + int(changed[0]) - GUARD_BYTES, self._size)]
+        return []

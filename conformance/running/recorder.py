@@ -1,0 +1,181 @@
+"""Keeps the report folder true at every moment of a run."""
+
+import datetime
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import xxhash
+
+from conformance.errors import BadInput, ConformanceError, NoUsableDevice
+from conformance.numerics.recipes import RECIPE_VERSION
+from conformance.ops.case import Case
+from conformance.reporting.expectations import Expectation, load_expectations, waive
+from conformance.reporting.folder import NOT_REACHED, REPORT, ReportFolder, read_report
+from conformance.reporting.record import CaseResult, Status
+from conformance.reporting.renderings import write_renderings
+from conformance.reporting.report import Report
+from conformance.reporting.stack import identity_of, version_mismatches
+from conformance.reporting.triage import audit
+from conformance.resources import SHIPPED_EXPECTATIONS
+from conformance.running.options import RunOptions
+
+_UNFINISHED = "the run has not finished"
+_SAME_TO_RESUME = ("selection_digest", "shard", "seed", "recipe_version", "algorithms")
+
+
+def selection_digest(cases: Sequence[Case]) -> str:
+    return xxhash.xxh3_128_hexdigest("\n".join(sorted(f"{case.id} {case.digest}" for case in cases)).encode())
+
+
+class Recorder:
+    """Call `plan`, `meet`, `record` for each result, and always `finish`."""
+
+    def __init__(self, options: RunOptions) -> None:
+        """Takes the folder before anything else can go wrong, so that an old pass never stands for this run."""
+        self._options, self._started = options, time.monotonic()
+        self._lock = threading.Lock()
+        self._results: dict[str, CaseResult] = {}
+        self._expectations: list[Expectation] = []
+        self._in_force: list[Expectation] = []
+        self._earlier: Report | None = None
+        self._journalling = False
+        self.report = Report(options.backend, problems=[_UNFINISHED])
+        self.report.run = {"started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")}
+        self._folder = ReportFolder(options.report_dir)
+        try:
+            if options.resume and (options.report_dir / REPORT).exists():
+                self._earlier = read_report(options.report_dir)
+            if self._earlier is None or not self._earlier.results:
+                self._earlier = None
+                self._folder.move_earlier_run_aside()
+                self._write()
+        except BaseException:
+            self._folder.close()
+            raise
+
+    def _write(self) -> None:
+        try:
+            self._folder.write(self.report)
+        except OSError as error:
+            raise ConformanceError(f"{self._folder.path}: cannot write the report: {error.strerror}") from None
+
+    def plan(self, selected: Sequence[Case], planned: Sequence[Case]) -> None:
+        """`planned` is this shard's part of `selected`."""
+        options = self._options
+        shipped = [] if options.no_waivers else [(SHIPPED_EXPECTATIONS, "shipped")]
+        self._expectations = load_expectations(shipped + [(path, str(path)) for path in options.expectations])
+        self.report.backend = options.spec.name
+        self.report.run |= {
+            "tier": options.selection.effective_tier,
+            "vectors": [str(path) for path in options.vectors],
+            "select": options.select,
+            "algorithms": options.algorithm,
+            "shard": str(options.selection.shard) if options.shard else None,
+            "seed": options.seed,
+            "recipe_version": RECIPE_VERSION,
+            "no_waivers": options.no_waivers,
+            "required_versions": options.required_versions,
+            "selected_cases": len(selected),
+            "selection_digest": selection_digest(selected),
+            "rerun": options.rerun_prefix(),
+        }
+        self._results = {
+            case.id: CaseResult(case.id, case.digest, outcome=Status.NOT_RUN, reason=NOT_REACHED) for case in planned
+        }
+        self.report.results = list(self._results.values())
+        if self._earlier:
+            changed = [key for key in _SAME_TO_RESUME if self._earlier.run.get(key) != self.report.run[key]]
+            changed += ["backend"] * (self._earlier.backend != self.report.backend)
+            self._refuse_to_resume([key.replace("selection_digest", "corpus or selection") for key in changed])
+        else:
+            self._write()
+
+    def _refuse_to_resume(self, changed: list[str]) -> None:
+        if changed:
+            raise BadInput(f"--resume: cannot finish {self._folder.path}, because this changed: {', '.join(changed)}")
+
+    def meet(self, environment: Mapping[str, Any]) -> None:
+        """Notes the stack on trial. Every later worker must have the same one."""
+        if mismatches := version_mismatches(environment, self._options.required_versions):
+            raise NoUsableDevice(f"not the stack that was asked for: {'; '.join(mismatches)}")
+        if self._journalling:
+            if changed := _differences(self.report.environment, environment):
+                raise NoUsableDevice(f"{environment.get('host')} has another stack: {', '.join(changed)}")
+            return
+        if self._earlier and self._earlier.environment:
+            self._refuse_to_resume(_differences(self._earlier.environment, environment))
+        self.report.environment = dict(environment)
+        today = datetime.date.today()
+        applicable = [entry for entry in self._expectations if entry.covers_stack(self.report.backend, environment)]
+        self._in_force = [entry for entry in applicable if not entry.has_expired(today)]
+        kept = (
+            [result for result in self._earlier.results if result.outcome is not Status.NOT_RUN]
+            if self._earlier
+            else []
+        )
+        for result in kept:
+            waive(result, self._in_force)
+            self._results[result.id] = result
+        if self._earlier:
+            self.report.run["started"] = self._earlier.run.get("started")
+            self._started -= self._earlier.run.get("seconds", 0)
+        self._earlier, self.report.results = None, list(self._results.values())
+        self._write()
+        try:
+            self._folder.remove_renderings()
+            self._folder.start_journal(kept)
+        except OSError as error:
+            raise ConformanceError(f"{self._folder.path}: cannot write the journal: {error.strerror}") from None
+        self._journalling = True
+
+    def result_of(self, case_id: str) -> CaseResult:
+        return self._results[case_id]
+
+    def has_finished(self, case_id: str) -> bool:
+        return self._results[case_id].outcome is not Status.NOT_RUN
+
+    def record(self, result: CaseResult) -> None:
+        """From any thread. Raises ConformanceError if the result cannot be kept."""
+        waive(result, self._in_force)
+        with self._lock:
+            if not self._journalling:
+                raise ConformanceError(f"{self._folder.path}: the journal is closed")
+            try:
+                self._folder.append(result)
+            except OSError as error:
+                self._journalling = False  # a line after a partial one would make the journal unreadable
+                raise ConformanceError(f"{self._folder.path}: cannot write the journal: {error.strerror}") from None
+            self._results[result.id] = result
+
+    def note_problem(self, problem: str) -> None:
+        if problem not in self.report.problems:
+            self.report.problems.append(problem)
+
+    def finish(self) -> Report:
+        with self._lock:
+            self._journalling = False
+        report = self.report
+        report.problems.remove(_UNFINISHED)
+        report.results = list(self._results.values())
+        report.run["seconds"] = round(time.monotonic() - self._started, 1)
+        report.expectations = audit(self._expectations, report, datetime.date.today())
+        try:
+            if self._earlier is None:  # a resume that was refused leaves the earlier run as it was
+                write_renderings(report, self._folder.path)
+                self._folder.write(report)
+        except OSError as error:
+            self.note_problem(f"{self._folder.path}: cannot write the report: {error.strerror}")
+            with suppress(OSError):
+                self._folder.remove_renderings()
+                self._folder.write(report)
+        finally:
+            self._folder.close()
+        return report
+
+
+def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    old, new = (identity_of(one) | {"suite": one.get("suite")} for one in (before, now))
+    return [f"{key} ({old.get(key)} to {new.get(key)})" for key in old | new if old.get(key) != new.get(key)]

@@ -1,0 +1,27 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support import REPOSITORY
+
+
+@pytest.fixture
+def vector_file(tmp_path):
+    """Writes vectors to a file and returns its path."""
+
+    def write(*vectors, name="vectors.json"):
+        path = tmp_path / name
+        path.write_text(json.dumps({"version": 1, "vectors": list(vectors)}))
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def shared() -> Path:
+    """Published known answers and sample workloads, which are kept beside the checkout."""
+    folder = REPOSITORY.parent / "shared"
+    if not folder.is_dir():
+        pytest.skip(f"{folder} is absent")
+    return folder
