@@ -49,7 +49,7 @@ class Reference:
         return Reference(widen(result), np.zeros(result.shape), bits=result)
 
     def times(self, factor: Array | complex) -> "Reference":
-        factor = np.asarray(factor)
+        factor = widen(np.asarray(factor))
         if factor.ndim == 0 and factor == 1:
             return self
         size = _magnitude(factor)
