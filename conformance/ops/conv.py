@@ -132,6 +132,8 @@ class ConvCase(Case):
 
     @property
     def terms(self) -> int:
+        if not all(tensor.size for tensor in self.factors):
+            return 0
         if self.kind is ConvKind.BACKWARD_FILTER:
             return self.output.shape[0] * math.prod(self.output.shape[2:])
         if self.kind is ConvKind.BACKWARD_INPUT:

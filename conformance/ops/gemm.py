@@ -159,8 +159,8 @@ class GemmCase(Case):
         return DataPlan(tuple(slots), self.k, self.compute.accumulator, self.output_dtype, gain)
 
     def reference(self, operands: Operands) -> tuple[Reference, ...]:
-        def scalar(name: str, value: complex) -> Array | complex:
-            return widen(operands[name])[:, None] if name in operands else value
+        def scalar(name: str, value: complex) -> Array:
+            return widen(operands[name][:, None] if name in operands else np.asarray(value))
 
         product = sum_of_products(np.matmul, operands["a"], operands["b"], self.k)
         if self.alpha.value == 0:
@@ -222,7 +222,7 @@ def _matrix(fields: Fields, name: str, shape: tuple[int, int, int], dtype: DType
     ld = given.get("ld", max(inner, 1))
     fields.require(ld == 0 or ld >= inner, f"{name}.ld", f"is {ld}, but must be at least {inner}, or 0 to broadcast")
     batch_stride = given.get("batch_stride", max(ld * outer, inner))
-    fields.require(dtype.is_float8 or "scale" not in given, f"{name}.scale", "exists for float8 only")
+    fields.require(dtype.is_float8 or "scale" not in given, f"{name}.scale", f"is for float8 only; {name} is {dtype}")
     return Matrix(
         name,
         shape,

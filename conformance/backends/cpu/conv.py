@@ -31,7 +31,6 @@ def convolve(case: ConvCase, first: Array, second: Array) -> Array:
     """The sums of a case whose padding is symmetric and that has no base dilation."""
     groups, outputs = case.groups, (case.output.shape[0], *case.output.shape[2:])
     columns, features = math.prod(outputs), case.filter.shape[0] // groups
-    margins = [(0, 0), (0, 0), *((axis.low, axis.high) for axis in case.window)]
 
     def as_matrices(tensor: Array) -> Array:
         return tensor.swapaxes(0, 1).reshape(groups, -1, columns)
@@ -39,40 +38,51 @@ def convolve(case: ConvCase, first: Array, second: Array) -> Array:
     def as_tensor(matrices: Array) -> Array:
         return matrices.reshape(-1, *outputs).swapaxes(0, 1)
 
+    def seen_by_tap(x: Array, live: Index, reads: Index) -> Array:
+        seen = np.zeros((groups, case.filter.shape[1], columns), x.dtype)
+        as_tensor(seen)[live] = x[reads]
+        return seen
+
     match case.kind:
         case ConvKind.FORWARD | ConvKind.FORWARD_ACTIVATION:
-            x, y = np.pad(first, margins), np.zeros((groups, features, columns), first.dtype)
-            for tap, reads in _taps(case):
-                precision.accumulate(case, y, second[tap].reshape(groups, features, -1).copy(), as_matrices(x[reads]))
+            y = np.zeros((groups, features, columns), first.dtype)
+            for tap, live, reads in _taps(case):
+                weights = second[tap].reshape(groups, features, -1).copy()
+                precision.accumulate(case, y, weights, seen_by_tap(first, live, reads))
             return as_tensor(y)
         case ConvKind.BACKWARD_INPUT:
-            dy, dx = as_matrices(first), np.pad(np.zeros(case.input.shape, first.dtype), margins)
-            for tap, reads in _taps(case):
-                total = as_matrices(dx[reads]).copy()
+            dy, dx = as_matrices(first), np.zeros(case.input.shape, first.dtype)
+            for tap, live, reads in _taps(case):
+                total = seen_by_tap(dx, live, reads)
                 precision.accumulate(case, total, second[tap].reshape(groups, features, -1).swapaxes(1, 2).copy(), dy)
-                dx[reads] = as_tensor(total)
-            return dx[tuple(slice(low, size - high) for (low, high), size in zip(margins, dx.shape, strict=True))]
+                dx[reads] = as_tensor(total)[live]
+            return dx
         case ConvKind.BACKWARD_FILTER:
-            x, dy, dw = np.pad(first, margins), as_matrices(second), np.empty(case.filter.shape, first.dtype)
-            for tap, reads in _taps(case):
+            dy, dw = as_matrices(second), np.empty(case.filter.shape, first.dtype)
+            for tap, live, reads in _taps(case):
                 total = np.zeros((groups, features, case.filter.shape[1]), first.dtype)
-                precision.accumulate(case, total, dy, as_matrices(x[reads]).swapaxes(1, 2))
+                precision.accumulate(case, total, dy, seen_by_tap(first, live, reads).swapaxes(1, 2))
                 dw[tap] = total.reshape(case.filter.shape[:2])
             return dw
         case _:
             assert_never(case.kind)
 
 
-def _taps(case: ConvCase) -> Iterator[tuple[Index, Index]]:
-    """Each tap's place in the filter, and the elements of the padded input that it reads."""
+def _taps(case: ConvCase) -> Iterator[tuple[Index, Index, Index]]:
+    """Each tap's place in the filter, the outputs for which it is not over padding, and the elements it reads."""
     whole: Index = (slice(None), slice(None))
+    axes = list(zip(case.window, case.input.shape[2:], case.output.shape[2:], strict=True))
     for tap in np.ndindex(*case.filter.shape[2:]):
-        stored, reads = [], []
-        for axis, position, outputs in zip(case.window, tap, case.output.shape[2:], strict=True):
+        stored, live, reads = [], [], []
+        for (axis, extent, outputs), position in zip(axes, tap, strict=True):
             stored.append(-1 - position if axis.reversed else position)
-            start = position * axis.dilation
-            reads.append(slice(start, start + (outputs - 1) * axis.stride + 1, axis.stride))
-        yield whole + tuple(stored), whole + tuple(reads)
+            shift = position * axis.dilation - axis.low
+            first = max(0, -(shift // axis.stride))
+            count = max(0, min(outputs, (extent - 1 - shift) // axis.stride + 1) - first)
+            start = first * axis.stride + shift
+            live.append(slice(first, first + count))
+            reads.append(slice(start, start + count * axis.stride, axis.stride))
+        yield whole + tuple(stored), whole + tuple(live), whole + tuple(reads)
 
 
 def epilogue(call: Call, sums: Array) -> Array:

@@ -103,11 +103,12 @@ def _all_reversed(case: ConvCase) -> bool:
 
 def _lower_axis(axis: WindowAxis, extent: int, taps: int, flip: bool) -> tuple[WindowAxis, int, slice, slice]:
     """The new window and input extent, the input elements that survive, and where they go."""
+    reversal = axis.reversed and not flip
+    if axis.output_extent(extent, taps) == 0:  # the window fits nowhere: one output of zeros, which is dropped
+        return WindowAxis(reversed=reversal), taps, slice(0), slice(0)
     kept, spacing = max(0, min(axis.low, axis.high)), axis.base_dilation
     shift, inside = axis.low - kept, axis.padded_extent(extent) - 2 * kept
     first, end = max(0, -(shift // spacing)), min(extent, (inside - 1 - shift) // spacing + 1)
     count, start = max(0, end - first), first * spacing + shift
-    # A window that fits nowhere gets room for one output, which is then dropped.
-    new_extent = max(inside, axis.reach(taps) - 2 * kept, 1)
-    window = WindowAxis(axis.stride, kept, kept, axis.dilation, reversed=axis.reversed and not flip)
-    return window, new_extent, slice(first, first + count), slice(start, start + count * spacing, spacing)
+    window = WindowAxis(axis.stride, kept, kept, axis.dilation, reversed=reversal)
+    return window, inside, slice(first, first + count), slice(start, start + count * spacing, spacing)
