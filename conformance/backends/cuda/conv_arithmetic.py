@@ -1,0 +1,71 @@
+"""What each cuDNN algorithm declares about its arithmetic. docs/algorithms.md has the same tables."""
+
+from collections.abc import Set
+
+from conformance.backends.cuda.cudnn import MathType
+from conformance.backends.cuda.cudnn_backend import NumericalNote
+from conformance.numerics.arithmetic import Arithmetic, Transform
+from conformance.numerics.dtypes import TFLOAT32, DType, Precision
+from conformance.ops.conv import ConvCase, ConvKind
+
+_NONDETERMINISTIC = {ConvKind.BACKWARD_INPUT: ("algo_0",), ConvKind.BACKWARD_FILTER: ("algo_0", "algo_3")}
+
+
+def _arithmetic(
+    case: ConvCase, tensor_cores: bool, transform: Transform, narrow_sums: bool, deterministic: bool, nan: bool
+) -> Arithmetic:
+    tensor_cores = tensor_cores and case.dtype is not DType.FLOAT64  # double-precision ones round to nearest
+    inputs: Precision | None = TFLOAT32 if tensor_cores and case.dtype is DType.FLOAT32 else None
+    if transform is not Transform.NONE and case.dtype.itemsize == 2:
+        inputs = case.dtype.precision  # the transformed operands are stored in the element type
+    narrow_sums = narrow_sums and not case.dtype.is_integer
+    return Arithmetic(
+        case.compute.accumulator,
+        inputs=inputs,
+        partial_sums=case.output_dtype.precision if narrow_sums else None,
+        truncates=tensor_cores,
+        transform=transform,
+        deterministic=deterministic,
+        propagates_nan=nan,
+    )
+
+
+def _winograd_for(case: ConvCase) -> Transform:
+    return Transform.WINOGRAD_13 if max(case.filter.shape[2:]) > 3 else Transform.WINOGRAD_6
+
+
+def legacy_arithmetic(case: ConvCase, label: str, math: MathType) -> Arithmetic:
+    """The legacy API declares only determinism, so the rest is a table of ours."""
+    transform = {
+        "fft": Transform.FFT,
+        "fft_tiling": Transform.FFT,
+        "winograd": Transform.WINOGRAD_4,
+        "winograd_nonfused": _winograd_for(case),
+    }.get(label, Transform.NONE)
+    return _arithmetic(
+        case,
+        tensor_cores=math is not MathType.FMA_MATH,
+        transform=transform,
+        narrow_sums=label.startswith("algo_"),
+        deterministic=label not in _NONDETERMINISTIC.get(case.kind, ()),
+        nan=case.kind is not ConvKind.FORWARD_ACTIVATION,
+    )
+
+
+def graph_arithmetic(case: ConvCase, notes: Set[int]) -> Arithmetic:
+    """From the engine's numerical notes, and nothing else."""
+    transforms = {
+        NumericalNote.FFT: Transform.FFT,
+        NumericalNote.WINOGRAD_TILE_13x13: Transform.WINOGRAD_13,
+        NumericalNote.WINOGRAD_TILE_6x6: Transform.WINOGRAD_6,
+        NumericalNote.WINOGRAD_TILE_4x4: Transform.WINOGRAD_4,
+        NumericalNote.WINOGRAD: _winograd_for(case),
+    }
+    return _arithmetic(
+        case,
+        tensor_cores=NumericalNote.TENSOR_CORE in notes,
+        transform=next((transform for note, transform in transforms.items() if note in notes), Transform.NONE),
+        narrow_sums=NumericalNote.REDUCED_PRECISION_REDUCTION in notes,
+        deterministic=NumericalNote.NONDETERMINISTIC not in notes,
+        nan=NumericalNote.STRICT_NAN_PROP in notes,
+    )
