@@ -1,7 +1,9 @@
-"""The flags that pytest and `conformance run` share. Imports nothing, since every pytest run loads it."""
+"""The flags that pytest and `conformance run` share. Cheap to import: every pytest run loads it."""
 
+import argparse
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Flag(NamedTuple):
@@ -36,3 +38,15 @@ FLAGS = {
 
 def spelling(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def skim(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """These flags, as text, and the other arguments. Never fails: a missing value is empty."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+    for name, flag in FLAGS.items():
+        if flag.metavar:
+            parser.add_argument(spelling(name), nargs="?", const="", action="append" if flag.repeatable else "store")
+    given, others = parser.parse_known_args(arguments)
+    switches = {spelling(name): name for name, flag in FLAGS.items() if not flag.metavar}
+    switched = {switches[word]: True for word in others if word in switches}
+    return vars(given) | switched, [word for word in others if word not in switches]

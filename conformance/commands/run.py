@@ -1,8 +1,8 @@
 """`conformance run`."""
 
+import sys
+
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from conformance.commands.shared import Command, say, with_flags
 from conformance.corpus.loading import select_cases, shard_of
@@ -12,10 +12,10 @@ from conformance.reporting.stack import describe_stack
 from conformance.reporting.text import summary_lines
 from conformance.running.engine import Engine, sigterm_as_interrupt
 from conformance.running.options import RunOptions
-from conformance.running.recorder import Recorder
+from conformance.running.recorder import INTERRUPTED, Recorder, record_refusal
 
 
-@with_flags(*FLAGS)
+@with_flags(*FLAGS, on_refusal=record_refusal)
 def run(options: RunOptions) -> None:
     """Run vectors on a backend and write a report."""
     with sigterm_as_interrupt():
@@ -24,7 +24,7 @@ def run(options: RunOptions) -> None:
         try:
             _run_to_the_end(options, recorder, engine)
         except KeyboardInterrupt:
-            recorder.note_problem("interrupted; finish with --resume")
+            recorder.note_problem(INTERRUPTED)
         except Exception as error:
             recorder.note_problem(str(error) if isinstance(error, ConformanceError) else repr(error))
             raise
@@ -39,14 +39,24 @@ def _run_to_the_end(options: RunOptions, recorder: Recorder, engine: Engine) -> 
     selected = select_cases(options.selection)
     planned = shard_of(selected, options.selection)
     recorder.plan(selected, planned)
-    console = Console(stderr=True)
-    columns = (BarColumn(), MofNCompleteColumn(), TextColumn("cases, time left"), TimeRemainingColumn())
-    progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    task = progress.add_task("", total=len(planned))
-    engine.start(planned, lambda result: progress.advance(task))
+    engine.start(planned)
     say(f"{describe_stack(recorder.report.backend, recorder.report.environment)}; {len(planned)} cases")
-    with progress:
-        engine.wait()
+    if sys.stderr.isatty():
+        _wait_with_a_bar(recorder, engine)
+    while not engine.wait(timeout=1):
+        if line := recorder.progress.due_line():
+            say(line, error=True)
+
+
+def _wait_with_a_bar(recorder: Recorder, engine: Engine) -> None:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = (BarColumn(), MofNCompleteColumn(), TextColumn("cases, time left"), TimeRemainingColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
+        task = bar.add_task("", total=recorder.progress.total, completed=recorder.progress.done)
+        while not engine.wait(timeout=0.25):
+            bar.update(task, completed=recorder.progress.done, refresh=True)
 
 
 COMMANDS: dict[str, Command] = {"run": run}

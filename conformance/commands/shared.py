@@ -7,7 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from conformance.errors import BadInput
 from conformance.flags import FLAGS, spelling
+from conformance.printable import printable
 from conformance.running.options import RunOptions
 
 SELECTION_FLAGS = ("vectors", "tier", "select", "shard")
@@ -16,13 +18,20 @@ STACK_FLAGS = ("backend", "device", "cudnn_dir", "cublas_dir", "require_version"
 Command = Callable[..., None]
 
 
-def with_flags(*names: str) -> Callable[[Command], Command]:
+def with_flags(
+    *names: str, on_refusal: Callable[[dict[str, Any], str], None] = lambda flags, problem: None
+) -> Callable[[Command], Command]:
     """Gives a command these flags from `FLAGS`. It receives them as its `options` argument."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def call(**arguments: Any) -> None:
-            options = RunOptions.given(**{name: arguments.pop(name) for name in names})
+            flags = {name: arguments.pop(name) for name in names}
+            try:
+                options = RunOptions.given(**flags)
+            except BadInput as error:
+                on_refusal(flags, str(error))
+                raise
             command(options=options, **arguments)
 
         own = [one for one in inspect.signature(command).parameters.values() if one.name != "options"]
@@ -46,6 +55,4 @@ def _parameter(name: str) -> inspect.Parameter:
 def say(lines: str | Iterable[str], error: bool = False) -> None:
     """Prints text as it is: users' text must not be read as markup or as terminal commands."""
     text = lines if isinstance(lines, str) else "\n".join(lines)
-    if not text.replace("\n", "").isprintable():
-        text = "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
-    typer.echo(text, err=error)
+    typer.echo(printable(text), err=error)

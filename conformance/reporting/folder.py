@@ -14,7 +14,7 @@ import xxhash
 
 from conformance.corpus.loading import refuse_newer_version
 from conformance.errors import BadInput, ConformanceError
-from conformance.reporting.record import CaseResult, Status
+from conformance.reporting.record import CaseResult, Status, Verdict
 from conformance.reporting.report import FORMAT_VERSION, Report
 
 REPORT = "report.json"
@@ -57,6 +57,10 @@ class ReportFolder:
             return
         previous = self.path / PREVIOUS
         try:
+            if previous.is_dir() and self._nothing_ran():  # a mistyped command must not push out the last real run
+                for file in earlier:
+                    file.unlink()
+                return
             previous.mkdir(exist_ok=True)
             for name in OWN_FILES:
                 (previous / name).unlink(missing_ok=True)
@@ -65,6 +69,13 @@ class ReportFolder:
         except OSError as error:
             (self.path / REPORT).unlink(missing_ok=True)  # above all, its verdict must not stand for this run
             raise ConformanceError(f"{self.path}: cannot move the earlier run aside: {error.strerror}") from None
+
+    def _nothing_ran(self) -> bool:
+        try:
+            document = read_document(self.path)
+            return document.get("verdict") == Verdict.INCOMPLETE and not any(_journal_lines(self.path))
+        except BadInput:
+            return False
 
     def remove_renderings(self) -> None:
         for name in OWN_FILES[3:]:

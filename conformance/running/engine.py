@@ -11,6 +11,7 @@ from conformance.reporting.record import CaseResult
 from conformance.running.options import RunOptions
 from conformance.running.pool import Pool, default_workers, usable_cores
 from conformance.running.recorder import Recorder
+from conformance.running.supervisor import Supervisor
 
 
 class Engine:
@@ -19,27 +20,32 @@ class Engine:
     def __init__(self, options: RunOptions, recorder: Recorder) -> None:
         self._options, self._recorder = options, recorder
         self._pool: Pool | None = None
+        self._first: Supervisor | None = None
         self._timer: threading.Timer | None = None
         self._waiting: set[str] = set()
-        self._abandoned = False
+        self._awaited: str | None = None
+        self._started = self.abandoned = False
         self._changed = threading.Condition()
 
-    def start(self, cases: Sequence[Case], on_result: Callable[[CaseResult], None] = lambda result: None) -> None:
+    def start(self, cases: Sequence[Case]) -> None:
         """Leaves out what a resumed run has finished. Raises ConformanceError."""
         options = self._options
         if options.max_time:
-            limit = f"--max-time {options.max_time:g} ran out; finish with --resume"
-            self._timer = threading.Timer(min(options.max_time, threading.TIMEOUT_MAX), self._time_up, [limit])
-            self._timer.daemon = True
-            self._timer.start()
+            self._timer = after(options.max_time, self._time_up)
         workers = options.workers or default_workers(len(cases))
         threads = max(1, usable_cores() // workers)
-        first = options.supervisor(threads)
-        first.start()
+        self._first = first = options.supervisor(threads)
+        try:
+            first.start()
+        except ConformanceError:
+            if self.abandoned:
+                return
+            raise
         self._pool = Pool(first, lambda: options.supervisor(threads), workers)
         self._recorder.meet(first.environment)
         pending = [case for case in cases if not self._recorder.has_finished(case.id)]
         self._waiting = {case.id for case in pending}
+        self._started = True
 
         def deliver(result: CaseResult) -> None:
             try:
@@ -47,31 +53,32 @@ class Engine:
             except ConformanceError as error:
                 self.abandon(str(error))
                 return
-            on_result(result)
             with self._changed:
                 self._waiting.discard(result.id)
-                self._changed.notify_all()
+                if result.id == self._awaited or not self._waiting:
+                    self._changed.notify_all()
 
-        if not self._abandoned:
+        if not self.abandoned:
             self._pool.start(pending, deliver, self.abandon)
 
-    def _time_up(self, message: str) -> None:
-        if self._waiting or self._pool is None or not self._recorder.report.environment:
-            self.abandon(message)
+    def _time_up(self) -> None:
+        if self._waiting or not self._started:
+            self.abandon(out_of_time(self._options))
 
     def abandon(self, problem: str) -> None:
         self._recorder.note_problem(problem)
-        if self._pool:
-            self._pool.stop()
         with self._changed:
-            self._abandoned = True
+            self.abandoned = True
             self._changed.notify_all()
+        if running := self._pool or self._first:
+            running.stop()
 
-    def wait(self, case_id: str | None = None) -> None:
-        """Until that case, or every case, has its result or never will."""
+    def wait(self, case_id: str | None = None, timeout: float | None = None) -> bool:
+        """Until that case, or every case, has its result or never will. False if the time ran out first."""
         with self._changed:
-            self._changed.wait_for(
-                lambda: self._abandoned or not (case_id in self._waiting if case_id else self._waiting)
+            self._awaited = case_id
+            return self._changed.wait_for(
+                lambda: self.abandoned or not (case_id in self._waiting if case_id else self._waiting), timeout
             )
 
     def close(self) -> None:
@@ -80,6 +87,19 @@ class Engine:
         if self._pool:
             self._pool.stop()
             self._pool.join()
+        elif self._first:
+            self._first.close()
+
+
+def after(seconds: float, action: Callable[[], None]) -> threading.Timer:
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), action)
+    timer.daemon = True
+    timer.start()
+    return timer
+
+
+def out_of_time(options: RunOptions) -> str:
+    return f"--max-time {options.max_time:g} ran out; finish with --resume"
 
 
 @contextmanager

@@ -2,12 +2,15 @@
 
 import math
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from conformance.backends.registry import BackendSpec, resolve_name
 from conformance.corpus.selection import Selection, Shard
 from conformance.errors import BadInput
+from conformance.flags import FLAGS, spelling
 from conformance.ops.case import Tier
 from conformance.reporting.stack import parse_required_versions
 from conformance.running.checks import Settings
@@ -42,6 +45,11 @@ class RunOptions:
         """None stands for a flag that was left out. Raises BadInput."""
         return RunOptions(**{name: value for name, value in flags.items() if value is not None})  # type: ignore[arg-type]
 
+    @staticmethod
+    def typed(flags: Mapping[str, Any]) -> "RunOptions":
+        """From what `flags.skim` found. Raises BadInput."""
+        return RunOptions.given(**{name: _converted(name, value) for name, value in flags.items()})
+
     def __post_init__(self) -> None:
         positive = {"case-timeout": self.case_timeout, "max-time": self.max_time, "workers": self.workers}
         problems = [
@@ -59,6 +67,8 @@ class RunOptions:
         ]
         if self.tier is not None and self.tier.lower() not in tuple(Tier):
             problems.append(f"--tier {self.tier}: expected {', '.join(Tier)}")
+        if self.shard == "":
+            problems.append("--shard: needs a value")
         if problems:
             raise BadInput(problems)
 
@@ -95,3 +105,15 @@ class RunOptions:
         if self.case_timeout != DEFAULT_CASE_TIMEOUT:
             words += ["--case-timeout", f"{self.case_timeout:g}"]
         return shlex.join([*words, *["--no-waivers"] * self.no_waivers, "--report-dir", "reports/latest-rerun"])
+
+
+def _converted(name: str, given: Any) -> Any:
+    flag = FLAGS[name]
+    if isinstance(given, list):
+        return [_converted(name, one) for one in given]
+    if given == "":
+        raise BadInput(f"{spelling(name)}: needs a value")
+    try:
+        return flag.type(given) if flag.metavar else given
+    except ValueError:
+        raise BadInput(f"{spelling(name)} {given}: must be a {'whole ' * (flag.type is int)}number") from None

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import xxhash
@@ -17,10 +18,14 @@ from conformance.reporting.folder import NOT_REACHED, REPORT, ReportFolder, read
 from conformance.reporting.record import CaseResult, Status
 from conformance.reporting.renderings import write_renderings
 from conformance.reporting.report import Report
-from conformance.reporting.stack import identity_of, version_mismatches
+from conformance.reporting.stack import version_mismatches
 from conformance.reporting.triage import audit
 from conformance.resources import SHIPPED_EXPECTATIONS
+from conformance.running.environment import stack_differences
 from conformance.running.options import RunOptions
+from conformance.running.progress import Progress
+
+INTERRUPTED = "interrupted; finish with --resume"
 
 _UNFINISHED = "the run has not finished"
 _SAME_TO_RESUME = ("selection_digest", "shard", "seed", "recipe_version", "algorithms")
@@ -28,6 +33,18 @@ _SAME_TO_RESUME = ("selection_digest", "shard", "seed", "recipe_version", "algor
 
 def selection_digest(cases: Sequence[Case]) -> str:
     return xxhash.xxh3_128_hexdigest("\n".join(sorted(f"{case.id} {case.digest}" for case in cases)).encode())
+
+
+def record_refusal(flags: Mapping[str, Any], problem: str) -> None:
+    """For a command line too wrong to start a run: an earlier pass in its report folder must not stand for it."""
+    options = RunOptions(
+        report_dir=Path(flags.get("report_dir") or RunOptions.report_dir), resume=bool(flags.get("resume"))
+    )
+    if (options.report_dir / REPORT).exists():
+        with suppress(ConformanceError):  # the refusal is what the user needs to hear
+            recorder = Recorder(options)
+            recorder.note_problem(problem)
+            recorder.finish()
 
 
 class Recorder:
@@ -41,29 +58,34 @@ class Recorder:
         self._expectations: list[Expectation] = []
         self._in_force: list[Expectation] = []
         self._earlier: Report | None = None
-        self._journalling = False
+        self._journalling = self._met = False
+        self._journal_problem = f"{options.report_dir}: the journal is closed"
+        self.progress = Progress()
         self.report = Report(options.backend, problems=[_UNFINISHED])
         self.report.run = {"started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")}
         self._folder = ReportFolder(options.report_dir)
         try:
             if options.resume and (options.report_dir / REPORT).exists():
                 self._earlier = read_report(options.report_dir)
-            if self._earlier is None or not self._earlier.results:
+            if self._earlier and self._earlier.results:
+                self._earlier.problems = self.report.problems
+            else:
                 self._earlier = None
                 self._folder.move_earlier_run_aside()
-                self._write()
+            self._write()
         except BaseException:
             self._folder.close()
             raise
 
     def _write(self) -> None:
         try:
-            self._folder.write(self.report)
+            self._folder.remove_renderings()
+            self._folder.write(self._earlier or self.report)
         except OSError as error:
             raise ConformanceError(f"{self._folder.path}: cannot write the report: {error.strerror}") from None
 
-    def plan(self, selected: Sequence[Case], planned: Sequence[Case]) -> None:
-        """`planned` is this shard's part of `selected`."""
+    def plan(self, selected: Sequence[Case], planned: Sequence[Case], deselected: int = 0) -> None:
+        """`planned` is this shard's part of `selected`; pytest left `deselected` more cases out of both."""
         options = self._options
         shipped = [] if options.no_waivers else [(SHIPPED_EXPECTATIONS, "shipped")]
         self._expectations = load_expectations(shipped + [(path, str(path)) for path in options.expectations])
@@ -82,6 +104,8 @@ class Recorder:
             "selection_digest": selection_digest(selected),
             "rerun": options.rerun_prefix(),
         }
+        if deselected:
+            self.report.run["deselected_cases"] = deselected
         self._results = {
             case.id: CaseResult(case.id, case.digest, outcome=Status.NOT_RUN, reason=NOT_REACHED) for case in planned
         }
@@ -100,22 +124,19 @@ class Recorder:
     def meet(self, environment: Mapping[str, Any]) -> None:
         """Notes the stack on trial. Every later worker must have the same one."""
         if mismatches := version_mismatches(environment, self._options.required_versions):
+            self.report.environment = self.report.environment or dict(environment)
             raise NoUsableDevice(f"not the stack that was asked for: {'; '.join(mismatches)}")
-        if self._journalling:
-            if changed := _differences(self.report.environment, environment):
+        if self._met:
+            if changed := stack_differences(self.report.environment, environment):
                 raise NoUsableDevice(f"{environment.get('host')} has another stack: {', '.join(changed)}")
             return
         if self._earlier and self._earlier.environment:
-            self._refuse_to_resume(_differences(self._earlier.environment, environment))
+            self._refuse_to_resume(stack_differences(self._earlier.environment, environment))
         self.report.environment = dict(environment)
         today = datetime.date.today()
         applicable = [entry for entry in self._expectations if entry.covers_stack(self.report.backend, environment)]
         self._in_force = [entry for entry in applicable if not entry.has_expired(today)]
-        kept = (
-            [result for result in self._earlier.results if result.outcome is not Status.NOT_RUN]
-            if self._earlier
-            else []
-        )
+        kept = list(filter(_is_settled, self._earlier.results)) if self._earlier else []
         for result in kept:
             waive(result, self._in_force)
             self._results[result.id] = result
@@ -125,30 +146,32 @@ class Recorder:
         self._earlier, self.report.results = None, list(self._results.values())
         self._write()
         try:
-            self._folder.remove_renderings()
             self._folder.start_journal(kept)
         except OSError as error:
             raise ConformanceError(f"{self._folder.path}: cannot write the journal: {error.strerror}") from None
-        self._journalling = True
+        self._journalling = self._met = True
+        self.progress = Progress(len(self._results), len(kept))
 
     def result_of(self, case_id: str) -> CaseResult:
         return self._results[case_id]
 
     def has_finished(self, case_id: str) -> bool:
-        return self._results[case_id].outcome is not Status.NOT_RUN
+        return _is_settled(self._results[case_id])
 
     def record(self, result: CaseResult) -> None:
         """From any thread. Raises ConformanceError if the result cannot be kept."""
         waive(result, self._in_force)
         with self._lock:
             if not self._journalling:
-                raise ConformanceError(f"{self._folder.path}: the journal is closed")
+                raise ConformanceError(self._journal_problem)
             try:
                 self._folder.append(result)
             except OSError as error:
                 self._journalling = False  # a line after a partial one would make the journal unreadable
-                raise ConformanceError(f"{self._folder.path}: cannot write the journal: {error.strerror}") from None
+                self._journal_problem = f"{self._folder.path}: cannot write the journal: {error.strerror}"
+                raise ConformanceError(self._journal_problem) from None
             self._results[result.id] = result
+            self.progress.done += 1
 
     def note_problem(self, problem: str) -> None:
         if problem not in self.report.problems:
@@ -159,23 +182,24 @@ class Recorder:
             self._journalling = False
         report = self.report
         report.problems.remove(_UNFINISHED)
+        if not self._met and not report.problems:
+            self.note_problem("the run ended before it began")
         report.results = list(self._results.values())
         report.run["seconds"] = round(time.monotonic() - self._started, 1)
         report.expectations = audit(self._expectations, report, datetime.date.today())
+        stored = self._earlier or report  # a resume that was refused keeps the earlier results, and says why
         try:
-            if self._earlier is None:  # a resume that was refused leaves the earlier run as it was
-                write_renderings(report, self._folder.path)
-                self._folder.write(report)
+            write_renderings(stored, self._folder.path)
+            self._folder.write(stored)
         except OSError as error:
             self.note_problem(f"{self._folder.path}: cannot write the report: {error.strerror}")
-            with suppress(OSError):
-                self._folder.remove_renderings()
-                self._folder.write(report)
+            with suppress(ConformanceError):
+                self._write()
         finally:
             self._folder.close()
         return report
 
 
-def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    old, new = (identity_of(one) | {"suite": one.get("suite")} for one in (before, now))
-    return [f"{key} ({old.get(key)} to {new.get(key)})" for key in old | new if old.get(key) != new.get(key)]
+def _is_settled(result: CaseResult) -> bool:
+    """A failure stands even if its case was cut short: a second try could hide an intermittent one."""
+    return result.status not in (Status.NOT_RUN, Status.ERROR)
