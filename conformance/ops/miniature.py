@@ -39,6 +39,11 @@ class Fold:
         positions = np.arange(start, stop)
         return np.asarray(positions - np.clip((positions - self.head) // self.period * self.period, 0, self.removed))
 
+    def pattern(self, start: int, stop: int) -> tuple[int, int, int]:
+        """Ranges with equal patterns have equal indices: where they start, how long they are, and what they skip."""
+        first, last = (int(self.index(position, position + 1)[0]) for position in (start, stop - 1))
+        return first, stop - start, last
+
 
 #: A tensor's name to a fold for each axis. Tensors that are left out stay whole.
 Folds: TypeAlias = Mapping[str, tuple[Fold, ...]]

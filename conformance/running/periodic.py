@@ -9,7 +9,8 @@ import numpy as np
 import xxhash
 
 from conformance.backends.protocol import Backend, Buffer, Call, Lowering
-from conformance.numerics.compare import Comparison
+from conformance.numerics.arithmetic import Arithmetic
+from conformance.numerics.compare import Comparison, Judge
 from conformance.numerics.dtypes import Array, components, widen
 from conformance.ops.case import Case
 from conformance.ops.miniature import Fold, Folds
@@ -20,11 +21,11 @@ from conformance.running.arena import Workspace, same_bytes, stray_write
 from conformance.running.bench import Bench, Trial, value_finding
 from conformance.running.datasets import DataSet
 from conformance.running.placement import block_size, first_byte, place
-from conformance.running.poison import GUARD_BYTES, fill_with_poison
+from conformance.running.poison import GUARD_BYTES, fill_with_poison, is_poison
 
 _LARGEST_WHOLE_CASE = 1 << 26  # elements
 _CHUNK_BYTES = 4 << 20
-_CACHED_CHUNKS = 48
+_CACHED_CHUNKS = 72  # more than the longest period, or each would be dropped just before its next use
 STREAMING_BYTES = (_CACHED_CHUNKS + 64) * _CHUNK_BYTES
 
 
@@ -72,6 +73,16 @@ def _chunks(tensor: Tensor, folds: tuple[Fold, ...]) -> Iterator[_Chunk]:
     yield previous
 
 
+def _repeated(small: Array, indices: list[Array], order: tuple[int, ...]) -> Array:
+    """small[indices] with its axes in `order`. Inner axes grow first, so that the last copies are long."""
+    firsts = [int(index.min()) for index in indices]
+    values = small[tuple(slice(first, index.max() + 1) for first, index in zip(firsts, indices, strict=True))]
+    values = values.transpose(order)
+    for place_in_order, axis in reversed(list(enumerate(order))):
+        values = values.take(indices[axis] - firsts[axis], place_in_order)
+    return values
+
+
 class PeriodicBench(Bench):
     def __init__(
         self, backend: Backend, workspace: Workspace, case: Case, lowering: Lowering | None, data: DataSet, folds: Folds
@@ -98,18 +109,22 @@ class PeriodicBench(Bench):
     def _indices(self, tensor: Tensor, chunk: _Chunk) -> list[Array]:
         return [fold.index(*extent) for fold, extent in zip(self._folds[tensor.name], chunk.ranges, strict=True)]
 
+    def _pattern(self, tensor: Tensor, chunk: _Chunk) -> tuple[tuple[int, int, int], ...]:
+        """Equal for chunks that have the same indices."""
+        return tuple(
+            fold.pattern(*extent) for fold, extent in zip(self._folds[tensor.name], chunk.ranges, strict=False)
+        )
+
     def _image(self, tensor: Tensor, chunk: _Chunk, small: Array | None) -> Array:
         """The chunk's bytes: the small values repeated, or only poison."""
-        indices = [] if small is None else self._indices(tensor, chunk)
-        key = (tensor.name, id(small), chunk.size, self._variant, *(xxhash.xxh3_64_digest(i.data) for i in indices))
+        key = (tensor.name, id(small), chunk.size, self._variant, small is None or self._pattern(tensor, chunk))
         if key not in self._images:
             image = np.empty(chunk.size, np.uint8)
             fill_with_poison(image, tensor.dtype, self._variant or 0)
             if small is not None:
-                values = as_stored(tensor, small)
-                for axis in sorted(range(small.ndim), key=lambda axis: (len(indices[axis]) > small.shape[axis], -axis)):
-                    values = values.take(indices[axis], axis)
-                strided_view(image.view(tensor.dtype.numpy), chunk.of(tensor))[...] = values
+                indices = self._indices(tensor, chunk)
+                box = strided_view(image.view(tensor.dtype.numpy), chunk.of(tensor))
+                box.transpose(tensor.axis_order)[...] = _repeated(as_stored(tensor, small), indices, tensor.axis_order)
             if len(self._images) >= _CACHED_CHUNKS:
                 self._images.popitem(last=False)
             self._images[key] = image
@@ -132,72 +147,115 @@ class PeriodicBench(Bench):
                     self._block.write(self.buffers[tensor.name].start + chunk.start, image)
 
     def inspect(self, call: Call) -> Trial:
-        digest, comparisons, wrong = xxhash.xxh3_64(), {}, []
-        damage: list[Finding] = []
+        digest, comparisons, wrong = xxhash.xxh3_64(), [], []
+        damage: dict[tuple[str, FindingKind], Finding] = {}
+        judges = dict(zip(self._expected, self._data.judges, strict=True))
         for region in self._regions:
-            tensor = region.tensors[-1]
-            extremes = _Extremes(self._expected[tensor.name]) if tensor.name in self._expected else None
+            tensor, extremes = region.tensors[-1], None
+            if tensor.name in self._expected:
+                extremes = _Extremes(
+                    tensor, self._expected[tensor.name], judges[tensor.name], call.algorithm.arithmetic
+                )
             small = self._expected.get(tensor.name, self._data.operands.get(tensor.name))
-            findings: dict[FindingKind, Finding] = {}
+            # Rounding errors repeat as the data does, so most chunks have been met before.
+            examined: dict[object, bytes] = {}
             for chunk, image in self._stretches(tensor, small):
                 seen = self._seen[: chunk.size]
                 self._block.read(self.buffers[tensor.name].start + chunk.start, seen)
-                if extremes:
-                    digest.update(seen.data)
-                if not same_bytes(seen, image):
-                    for finding in self._differences(call, tensor, chunk, seen, image, extremes):
-                        findings.setdefault(finding.kind, finding)
-            damage += findings.values()
+                key = (xxhash.xxh3_128_digest(seen.data), self._pattern(tensor, chunk)) if extremes else chunk
+                if key not in examined:
+                    examined[key] = _digest_of_elements(tensor, chunk, seen) if extremes else b""
+                    if not same_bytes(seen, image):
+                        for finding in self._differences(tensor, chunk, seen, image, extremes):
+                            damage.setdefault((tensor.name, finding.kind), finding)
+                digest.update(examined[key])
             if extremes:
-                comparisons[tensor.name] = comparison = self._judge(call, tensor, extremes)
-                if comparison.mismatch:
-                    wrong.append(finding := value_finding(tensor.name, comparison, unwritten=False))
-                    finding.message += f" in the repeating tile; first seen in the box {extremes.first_wrong_box}"
+                comparisons.append(extremes.comparison)
+                wrong += extremes.findings()
         self._intact = not damage
-        return Trial(call, digest.hexdigest(), list(comparisons.values()), wrong + damage)
+        return Trial(call, digest.hexdigest(), comparisons, [*wrong, *damage.values()])
 
     def _differences(
-        self, call: Call, tensor: Tensor, chunk: _Chunk, seen: Array, image: Array, extremes: "_Extremes | None"
+        self, tensor: Tensor, chunk: _Chunk, seen: Array, image: Array, extremes: "_Extremes | None"
     ) -> Iterator[Finding]:
-        if chunk.start >= 0:
+        if chunk.ranges:
             now, before = (strided_view(raw.view(tensor.dtype.numpy), chunk.of(tensor)) for raw in (seen, image))
-            if extremes and extremes.first_wrong_box is None:
-                extremes.absorb(as_stored(tensor, now), self._indices(tensor, chunk))
-                if self._judge(call, tensor, extremes).mismatch:
-                    extremes.first_wrong_box = [list(extent) for extent in chunk.ranges]
-            elif not extremes and now.tobytes() != before.tobytes():
-                message = f"{tensor.name} changed in the box {[list(extent) for extent in chunk.ranges]}"
+            box = [list(extent) for extent in chunk.ranges]
+            if extremes:
+                extremes.absorb(as_stored(tensor, now), self._indices(tensor, chunk), box, self._variant or 0)
+            elif now.tobytes() != before.tobytes():
+                message = f"{tensor.name} changed in the box {box}"
                 yield Finding(FindingKind.INPUT_MODIFIED, message, {"tensor": tensor.name})
             now[...] = before
-        changed = np.flatnonzero(seen != image)
-        if len(changed):
-            size = tensor.span * tensor.dtype.itemsize
+        if not same_bytes(seen, image):
+            changed, size = np.flatnonzero(seen != image), tensor.span * tensor.dtype.itemsize
             yield stray_write(tensor.name, len(changed), chunk.start + int(changed[0]), size)
 
-    def _judge(self, call: Call, tensor: Tensor, extremes: "_Extremes") -> Comparison:
-        judge = self._data.judges[list(self._expected).index(tensor.name)]
-        both = [judge.compare(values, call.algorithm.arithmetic) for values in extremes.as_results()]
-        return max(both, key=lambda comparison: comparison.error)
+
+def _digest_of_elements(tensor: Tensor, chunk: _Chunk, seen: Array) -> bytes:
+    """Without the gaps, whose poison differs between the runs of an integer case."""
+    if not chunk.ranges:
+        return b""
+    box = strided_view(seen.view(tensor.dtype.numpy), chunk.of(tensor))
+    return xxhash.xxh3_64_digest(box.ravel(order="K").view(np.uint8).data)
 
 
 class _Extremes:
     """The least and the greatest of all the results that each element of the small result stands for."""
 
-    def __init__(self, expected: Array) -> None:
-        self._type = expected.dtype
+    def __init__(self, tensor: Tensor, expected: Array, judge: Judge, arithmetic: Arithmetic) -> None:
+        self._tensor, self._judge, self._arithmetic = tensor, judge, arithmetic
         self._low, self._high = (components(widen(expected)).copy() for _ in range(2))
-        self.first_wrong_box: list[list[int]] | None = None
+        self._wrong_box: list[list[int]] | None = None
+        self._unwritten = False
+        self.comparison = judge.compare(expected, arithmetic)
 
-    def absorb(self, values: Array, indices: list[Array]) -> None:
-        wide, where = components(widen(values)), np.ix_(*indices)
-        with np.errstate(invalid="ignore"):  # a NaN stays in both
-            np.minimum.at(self._low, where, wide)
-            np.maximum.at(self._high, where, wide)
+    def absorb(self, values: Array, indices: list[Array], box: list[list[int]], variant: int) -> None:
+        earlier = self.comparison.mismatch
+        if earlier and not earlier.explained_by:
+            return  # nothing worse is left to find
+        where = np.ix_(*map(np.unique, indices))
+        order = self._tensor.axis_order
+        wide, changed = components(widen(values)).transpose(*order, *[-1] * self._tensor.dtype.is_complex), False
+        for pick, extreme in ((np.minimum, self._low), (np.maximum, self._high)):
+            with np.errstate(invalid="ignore"):  # a NaN stays in both
+                updated = pick(extreme[where], _gathered(pick, wide, indices, order))
+            changed |= not np.array_equal(updated, extreme[where], equal_nan=True)
+            extreme[where] = updated
+        if changed:
+            self.comparison = max(map(self._compare, (self._low, self._high)), key=_severity)
+            now = self.comparison.mismatch
+            if now and not (earlier and now.explained_by):
+                self._wrong_box = box
+                poisoned = is_poison(values, self._tensor.dtype, variant).any()
+                self._unwritten = bool(poisoned) and not self._tensor.dtype.is_integer
 
-    def as_results(self) -> list[Array]:
-        complex_valued = self._type.kind == "c"
+    def _compare(self, extreme: Array) -> Comparison:
+        values = extreme.view(np.complex128)[..., 0] if self._tensor.dtype.is_complex else extreme
         with np.errstate(invalid="ignore"):
-            return [
-                (v.view(np.complex128)[..., 0] if complex_valued else v).astype(self._type)
-                for v in (self._low, self._high)
-            ]
+            return self._judge.compare(values.astype(self._tensor.dtype.numpy), self._arithmetic)
+
+    def findings(self) -> list[Finding]:
+        if not self.comparison.mismatch:
+            return []
+        finding = value_finding(self._tensor.name, self.comparison, self._unwritten)
+        finding.message += f" (indices and counts are of the repeating tile; first seen in the box {self._wrong_box})"
+        return [finding]
+
+
+def _severity(comparison: Comparison) -> tuple[bool, bool, float]:
+    mismatch = comparison.mismatch
+    return bool(mismatch), bool(mismatch and not mismatch.explained_by), comparison.error
+
+
+def _gathered(pick: np.ufunc, values: Array, indices: list[Array], order: tuple[int, ...]) -> Array:
+    """Reduces the positions that share an index to one. `values` has its axes in `order`; the result has not."""
+    for place_in_order, axis in enumerate(order):
+        index = indices[axis]
+        distinct = np.unique(index)
+        if len(distinct) < len(index):
+            groups = (values.take(np.flatnonzero(index == one), place_in_order) for one in distinct)
+            values = np.stack([pick.reduce(group, place_in_order) for group in groups], place_in_order)
+        elif (index != distinct).any():
+            values = values.take(np.argsort(index), place_in_order)
+    return np.moveaxis(values, range(len(order)), order)

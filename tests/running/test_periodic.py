@@ -1,0 +1,110 @@
+"""The streaming path for huge cases, made to take small ones."""
+
+import numpy as np
+import pytest
+
+from conformance.backends.cpu import CpuBackend
+from conformance.corpus.loading import cases_of
+from conformance.ops.miniature import Fold
+from conformance.running import periodic
+from conformance.running.local import run_locally
+
+
+def conv(kind, **window):
+    shapes = {"input": {"shape": [7, 2, 75, 90]}, "filter": {"shape": [4, 2, 3, 2]}}
+    return {"op": "conv", "dtype": "float16", "kind": kind, **shapes, "window": window}
+
+
+WINDOW = {"stride": [2, 3], "dilation": [2, 1], "padding": [[3, 3], [1, 1]]}
+GEMM = {"op": "gemm", "dtype": "float32", "m": 200, "n": 215, "k": 9}
+FUSED = {"bias": {}, "side_input": {"alias": "output"}, "side_input_scale": 2, "activation": "relu"}
+VECTORS = {
+    "forward": conv("forward", **WINDOW),
+    "backward_input": conv("backward_input", **WINDOW),
+    "fused_in_place": {**conv("forward_activation", padding=[[1, 1], [0, 0]]), **FUSED},
+    "channels_last": {
+        **conv("forward", **WINDOW),
+        "input": {"shape": [7, 2, 75, 90], "layout": "NHWC"},
+        "output": {"layout": "NHWC", "offset": 3},
+    },
+    "gemm_in_place": {**GEMM, "beta": 2, "a": {"ld": 203, "transpose": "T"}, "c": {"ld": 207}},
+    "gemm_apart": {**GEMM, "dtype": "bfloat16", "batch": 7, "beta": -1, "d": {"order": "row", "ld": 216}},
+    "gemm_complex": {**GEMM, "dtype": "complex64", "b": {"transpose": "C"}},
+    "gemm_int8": {**GEMM, "dtype": "int8"},
+}
+
+
+@pytest.fixture(autouse=True)
+def small_threshold(monkeypatch):
+    monkeypatch.setattr(periodic, "_LARGEST_WHOLE_CASE", 1000)
+    monkeypatch.setattr(periodic, "_CHUNK_BYTES", 1 << 15)
+
+
+class Tampering(CpuBackend):
+    def __init__(self, tamper):
+        self._tamper = tamper
+
+    def run(self, call):
+        output = call.buffers[call.case.outputs[0].name]
+        before = output.view().copy()
+        super().run(call)
+        self._tamper(call, output, before)
+
+
+def findings(name, backend, data):
+    [case] = cases_of([{"id": "huge", "data": data, **VECTORS[name]}])
+    assert periodic.miniature_of(case)[0].outputs[0].size < case.outputs[0].size / 2
+    [result] = run_locally(backend, [case])
+    assert result.checks and all(check.is_evidence for check in result.checks)
+    return {finding.kind for _, finding in result.findings}
+
+
+@pytest.mark.parametrize("name", VECTORS)
+def test_a_right_result_passes(name):
+    assert findings(name, CpuBackend(), ["exact", "normal"]) == set()
+
+
+@pytest.mark.parametrize("name", VECTORS)
+@pytest.mark.parametrize(("share", "data"), [(0.6, "normal"), (1, "exact")])
+def test_one_wrong_element_is_caught_in_the_middle_and_at_the_far_end(name, share, data):
+    def tamper(call, output, before):
+        output.view()[tuple(int((extent - 1) * share) for extent in output.tensor.shape)] += 30
+
+    assert findings(name, Tampering(tamper), data) == {"wrong_value"}
+
+
+def last_element_unwritten(call, output, before):
+    output.view()[-1, -1, -1] = before[-1, -1, -1]
+
+
+def write_past_the_end(call, output, before):
+    output.block.bytes[output.start + output.tensor.span * output.tensor.dtype.itemsize] = 0
+
+
+def write_in_a_gap(call, output, before):
+    output.block.bytes[output.start + (216 * 1000 + 215) * output.tensor.dtype.itemsize] = 0
+
+
+def change_an_input(call, output, before):
+    call.buffers["b"].view()[-1, -1, -1] = 9
+
+
+@pytest.mark.parametrize(
+    ("tamper", "kind"),
+    [
+        (last_element_unwritten, "unwritten_output"),
+        (write_past_the_end, "out_of_bounds_write"),
+        (write_in_a_gap, "out_of_bounds_write"),
+        (change_an_input, "input_modified"),
+    ],
+)
+def test_damage_is_named(tamper, kind):
+    assert findings("gemm_apart", Tampering(tamper), "exact") == {kind}
+
+
+def test_ranges_with_one_pattern_have_the_same_indices():
+    fold, seen = Fold.of(60, 7, margin=4), {}
+    for start in range(60):
+        for stop in range(start + 1, 61):
+            index = fold.index(start, stop)
+            assert np.array_equal(seen.setdefault(fold.pattern(start, stop), index), index)
