@@ -12,6 +12,7 @@ from nvmath.bindings import cublasLt as lt
 from conformance.backends.cuda.cublas import CUDA_TYPES, Operation, compute_type, declared, statuses
 from conformance.backends.cuda.device import Device
 from conformance.backends.cuda.lt_algorithms import Family, LtAlgorithm, Types, describe, families
+from conformance.backends.cuda.names import LtName
 from conformance.backends.cuda.scalars import on_device, scalars_of
 from conformance.backends.lowering.gemm_call import without_conjugation
 from conformance.backends.protocol import Algorithm, Call, Lowering, Offer, Unsupported
@@ -107,7 +108,8 @@ class _Problem:
         return math.gcd(matrix.alignment, matrix.batch_stride * matrix.dtype.itemsize * (self._case.batch > 1))
 
     def offer(self) -> Offer:
-        case, found = self._case, {}
+        case = self._case
+        found: dict[LtName, Algorithm] = {}
         known = families(self._device.cublaslt, self._types)
         candidates = [(one, workspace, True) for one, workspace in self._ranked()]
         if case.header.algorithms != ("default",):
