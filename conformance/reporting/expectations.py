@@ -3,6 +3,7 @@
 import datetime
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -41,17 +42,24 @@ class Expectation:
         return self.expires is not None and today > self.expires
 
     def covers_stack(self, backend: str, environment: Mapping[str, Any]) -> bool:
-        gpu, present = environment.get("gpu") or {}, versions_of(environment)
-        return (
-            matches(backend, self.backend)
-            and any(matches(gpu.get(key, ""), self.gpu) for key in ("name", "architecture"))
-            and all(
-                name in present and version_in_range(present[name], wanted) for name, wanted in self.versions.items()
-            )
+        present = versions_of(environment)
+        return self.covers_machine(backend, environment) and all(
+            version_in_range(present.get(name, ""), wanted) for name, wanted in self.versions.items()
         )
 
+    def covers_machine(self, backend: str, environment: Mapping[str, Any]) -> bool:
+        gpu = environment.get("gpu") or {}
+        names = (str(gpu.get(key, "")) for key in ("name", "architecture"))
+        return matches(backend, self.backend) and any(matches(name, self.gpu) for name in names)
+
+    @cached_property
+    def _case_names(self) -> tuple[frozenset[str], list[str]]:
+        """Plain ids apart from globs: a proposed entry may list hundreds of ids."""
+        return frozenset(self.cases), [case for case in self.cases if "*" in case or "?" in case]
+
     def covers_case(self, result: CaseResult) -> bool:
-        return (matches(result.id, self.cases) or result.id.partition("[")[0] in self.cases) and all(
+        ids, globs = self._case_names
+        return (result.id in ids or result.vector in ids or matches(result.id, globs)) and all(
             name in result.parameters and _holds(result.parameters[name], condition)
             for name, condition in self.parameters.items()
         )

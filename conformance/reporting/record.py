@@ -1,4 +1,4 @@
-"""Findings, checks and case results, as schemas/report.schema.json stores them."""
+"""Findings, checks and case results, as schemas/journal-line.schema.json stores them."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
@@ -105,6 +105,15 @@ class Check:
     def is_evidence(self) -> bool:
         return self.evidence in ("exact", "bounded")
 
+    @property
+    def engine(self) -> str:
+        """The finest name short of one configuration; empty if no API had an algorithm."""
+        return self.family or self.algorithm or self.api
+
+    @property
+    def step(self) -> tuple[str, str, str]:
+        return self.api, self.algorithm, self.data
+
 
 @dataclass
 class CaseResult:
@@ -127,14 +136,26 @@ class CaseResult:
 
     @property
     def status(self) -> Status:
-        statuses = [check.status for check in self.checks if check.findings or check.is_evidence]
-        if self.checks and not statuses and self.outcome is None:
+        statuses = [finding.status for check in self.checks if check.findings for finding in check.findings]
+        if self.has_evidence:
+            statuses.append(Status.PASS)
+        if self.outcome:
+            statuses.append(self.outcome)
+        if self.checks and not statuses:
             return Status.ERROR  # vacuous checks alone
-        return worst([*statuses, *([self.outcome] if self.outcome else [])])
+        return statuses[0] if len(statuses) == 1 else worst(statuses)
+
+    @property
+    def has_evidence(self) -> bool:
+        return any(check.is_evidence for check in self.checks)
+
+    @property
+    def vector(self) -> str:
+        return self.id.partition("[")[0]
 
     @property
     def findings(self) -> list[tuple[Check, Finding]]:
-        return [(check, finding) for check in self.checks for finding in check.findings]
+        return [(check, finding) for check in self.checks if check.findings for finding in check.findings]
 
     def to_json(self) -> dict[str, Any]:
         return {"id": self.id, "status": self.status, **_compact(self)}

@@ -2,10 +2,16 @@
 
 from pathlib import Path
 
+from conformance.reporting.causes import causes_of
 from conformance.reporting.folder import write_atomically
+from conformance.reporting.html.page import as_html
+from conformance.reporting.junit import as_junit
+from conformance.reporting.markdown import as_markdown
 from conformance.reporting.report import Report
-from conformance.reporting.text import summary_lines
 
 
 def write_renderings(report: Report, folder: Path) -> None:
-    write_atomically(folder / "summary.md", "\n".join(summary_lines(report)) + "\n")
+    summary, causes = report.summary(), causes_of(report)
+    write_atomically(folder / "junit.xml", as_junit(report))
+    write_atomically(folder / "summary.md", as_markdown(report, summary, causes))
+    write_atomically(folder / "report.html", as_html(report, summary, causes))

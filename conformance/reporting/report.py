@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from conformance.reporting.record import CaseResult, Status, Verdict
+from conformance.reporting.wording import counted
 
 FORMAT_VERSION = 1
 
@@ -17,7 +18,7 @@ class Report:
     run: dict[str, Any] = field(default_factory=dict)
     #: One for each planned case; `not_run` until it has run.
     results: list[CaseResult] = field(default_factory=list)
-    #: Entries that apply to this stack or have expired: id, origin, reason, link, expires, state.
+    #: How each expectation for this stack fared; see `triage.audit`.
     expectations: list[dict[str, Any]] = field(default_factory=list)
     #: Why the run as a whole cannot be trusted or did not finish. Any of these rules out a pass.
     problems: list[str] = field(default_factory=list)
@@ -28,13 +29,28 @@ class Report:
 
     @property
     def verdict(self) -> Verdict:
-        statuses = {result.status for result in self.results}
-        if any(status.is_failure for status in statuses):
+        if any(not finding.waiver for result in self.results for _, finding in result.findings):
             return Verdict.FAIL
-        executed = any(check.is_evidence or check.findings for result in self.results for check in result.checks)
-        if self.problems or not executed or statuses & {Status.ERROR, Status.NOT_RUN}:
-            return Verdict.INCOMPLETE
-        return Verdict.PASS
+        if any(result.outcome and result.outcome.is_failure for result in self.results):
+            return Verdict.FAIL
+        return Verdict.INCOMPLETE if self.gaps() else Verdict.PASS
+
+    @property
+    def is_narrowed(self) -> bool:
+        return any(self.run.get(option) for option in ("select", "shard", "algorithms", "deselected_cases"))
+
+    def gaps(self) -> list[str]:
+        """Why the run is incomplete. A failing run can have these too."""
+        # A case's own failure outranks its outcome, but the case is unfinished all the same.
+        outcomes = Counter(result.outcome or result.status for result in self.results)
+        gaps = list(self.problems)
+        if outcomes[Status.ERROR]:
+            gaps.append(f"{counted(outcomes[Status.ERROR], 'case')} could not be judged")
+        if outcomes[Status.NOT_RUN]:
+            gaps.append(f"{counted(outcomes[Status.NOT_RUN], 'case')} did not run")
+        if not any(result.has_evidence or result.findings for result in self.results):
+            gaps.append("nothing was executed and judged")
+        return gaps
 
     def summary(self) -> dict[str, Any]:
         statuses = Counter(result.status for result in self.results)
@@ -53,21 +69,16 @@ class Report:
 
     def coverage(self) -> dict[str, dict[str, Any]]:
         """For each API: engines exercised, those that exist, and distinct algorithm names."""
-        names: dict[str, set[str]] = {}
-        exercised: set[str] = set()
-        for result in self.results:
-            for check in result.checks:
-                if check.evidence:
-                    names.setdefault(check.api, set()).add(check.algorithm)
-                    exercised.add(check.family)
-        existing = exercised.union(*(result.existing for result in self.results))
+        judged = {(c.api, c.family, c.algorithm) for result in self.results for c in result.checks if c.is_evidence}
+        existing = {family for result in self.results for family in result.existing}
         coverage = {}
-        for api in sorted(names):
-            own = {family for family in existing if family.partition("/")[0] == api}
+        for api in sorted({api for api, _, _ in judged} | {family.partition("/")[0] for family in existing}):
+            exercised = {family or algorithm for owner, family, algorithm in judged if owner == api}
+            own = exercised | {family for family in existing if family.partition("/")[0] == api}
             coverage[api] = {
-                "engines_exercised": len(own & exercised),
+                "engines_exercised": len(exercised),
                 "engines_existing": len(own),
-                "algorithms_exercised": len(names[api]),
+                "algorithms_exercised": len({algorithm for owner, _, algorithm in judged if owner == api}),
                 "not_exercised": sorted(own - exercised),
             }
         return coverage

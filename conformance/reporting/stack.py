@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from conformance.errors import BadInput
+from conformance.reporting.wording import plain
 
 Environment = Mapping[str, Any]
 
@@ -49,6 +50,38 @@ def identity_of(environment: Environment) -> dict[str, Any]:
     """What must be equal for two sets of results to count as one run. Not the host, or which card."""
     gpu = environment.get("gpu") or {}
     return {"gpu": gpu.get("name"), **versions_of(environment), "variables": environment.get("variables", {})}
+
+
+def stack_differences(old: Environment, new: Environment) -> list[str]:
+    """Each part of the identity that differs, and each variable by its name."""
+
+    def flat(environment: Environment) -> dict[str, Any]:
+        identity = identity_of(environment)
+        variables = identity.pop("variables")
+        return identity | {"suite": environment.get("suite")} | {f"${name}": v for name, v in variables.items()}
+
+    return differences(flat(old), flat(new))
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    def shown(value: Any) -> str:
+        return "unset" if value is None else plain(value)
+
+    changed = (key for key in {**old, **new} if old.get(key) != new.get(key))
+    return [f"{key}: {shown(old.get(key))} -> {shown(new.get(key))}" for key in changed]
+
+
+def environment_rows(backend: str, environment: Environment) -> list[tuple[str, str]]:
+    """Everything recorded, as labelled text, with the stack on trial first."""
+    gpu = dict(environment.get("gpu") or {})
+    rows = [("backend", backend), ("GPU", str(gpu.pop("name", "no GPU was tested")))]
+    rows += [("driver", str(environment["driver"]))] if environment.get("driver") else []
+    for name, facts in environment.get("libraries", {}).items():
+        rows.append((name, f"{facts.get('version', '')}" + (f" ({facts['path']})" if facts.get("path") else "")))
+    rows += [(f"${name}", str(value)) for name, value in environment.get("variables", {}).items()]
+    rows += [(f"GPU {name}", plain(value)) for name, value in gpu.items()]
+    listed = ("gpu", "driver", "libraries", "variables")
+    return rows + [(name, plain(value)) for name, value in environment.items() if name not in listed]
 
 
 def describe_stack(backend: str, environment: Environment) -> str:

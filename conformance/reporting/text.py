@@ -1,12 +1,19 @@
 """A report as plain lines, for the terminal and for pytest."""
 
 import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
+from conformance.reporting.causes import Cause, causes_of, unfinished_by_reason
 from conformance.reporting.record import CaseResult, Check, Status
 from conformance.reporting.report import Report
 from conformance.reporting.stack import describe_stack
+from conformance.reporting.triage import describe_waiver, remark_on
+from conformance.reporting.wording import counted, one_line, some_of
 
 _FINDINGS_SHOWN = 5
+_GROUPS_SHOWN = 25
 
 
 def rerun_command(report: Report, result: CaseResult, check: Check | None = None) -> str:
@@ -14,31 +21,96 @@ def rerun_command(report: Report, result: CaseResult, check: Check | None = None
     return f"{report.run.get('rerun', 'conformance run')} {shlex.join(words)}"
 
 
+def describe_check(check: Check) -> str:
+    return (check.algorithm or check.api or "every API") + (f" on {check.data} data" if check.data else "")
+
+
 def describe_case(report: Report, result: CaseResult) -> list[str]:
     """Why a case did not pass."""
     findings = [pair for pair in result.findings if not pair[1].waiver] or result.findings
     lines = [f"{result.status.upper()} {result.id}", *([f"  {result.reason}"] if result.reason else [])]
     for check, finding in findings[:_FINDINGS_SHOWN]:
-        where = (check.algorithm or check.api) + (f" on {check.data} data" if check.data else "")
         kind = ", ".join(filter(None, [finding.kind, check.repeatability, finding.waiver]))
-        lines += [f"  {where or 'every API'}: {kind}", f"    {finding.message}"]
+        lines += [f"  {describe_check(check)}: {kind}", f"    {finding.message}"]
     if len(findings) > _FINDINGS_SHOWN:
         lines.append(f"  and {len(findings) - _FINDINGS_SHOWN} more findings")
-    return [*lines, f"  rerun: {rerun_command(report, result, findings[0][0] if findings else None)}"]
+    lines.append(f"  rerun: {rerun_command(report, result, findings[0][0] if findings else None)}")
+    return list(map(one_line, lines))
 
 
-def verdict_line(report: Report) -> str:
-    summary = report.summary()
+def extent_of(cause: Cause) -> str:
+    parts = [f"{len(cause.cases):,} of {counted(len(cause.tried), 'case')}", counted(len(cause.occurrences), "finding")]
+    parts += [counted(len(cause.algorithms), "algorithm")] * (len(cause.algorithms) > 1)
+    parts += [f"{cause.intermittent:,} intermittent"] * bool(cause.intermittent)
+    return ", ".join(parts + ["hits a default algorithm"] * cause.hits_default)
+
+
+def describe_cause(report: Report, cause: Cause) -> list[str]:
+    """A heading, then indented details."""
+    result, check, finding = cause.example
+    if cause.waiver:
+        heading = f"KNOWN {cause.waiver}: {cause.title}: {extent_of(cause)}"
+        return [heading, f"  reason: {describe_waiver(report, cause.waiver)}"]
+    others = [other.id for other in cause.cases if other is not result]
+    return [
+        f"{cause.status.upper()} {cause.title}: {extent_of(cause)}",
+        *([f"  in common: {', '.join(cause.in_common)}"] if others and cause.in_common else []),
+        f"  {'worst' if others else 'case'}: {result.id}",
+        f"    {describe_check(check)}" + (f" ({check.repeatability})" if check.repeatability else ""),
+        f"    {finding.message}",
+        *([f"  also: {some_of(others)}"] if others else []),
+        f"  rerun: {rerun_command(report, result, check)}",
+    ]
+
+
+def unfinished_lines(report: Report) -> Iterator[str]:
+    groups = unfinished_by_reason(report)
+    for status, reason, results in groups[:_GROUPS_SHOWN]:
+        yield f"{status.upper()} {some_of([result.id for result in results])}: {reason}"
+    if hidden := groups[_GROUPS_SHOWN:]:
+        yield f"and {counted(sum(len(results) for *_, results in hidden), 'more unfinished case')}: see report.html"
+
+
+def remark_lines(report: Report) -> Iterator[str]:
+    """What a reader should know even of a pass."""
+    for one in report.expectations:
+        if remark := remark_on(one):
+            yield f"expectation {one['id']} ({one['origin']}): {remark}"
+    if overridden := [result.id for result in report.results if result.tolerance_overridden]:
+        yield f"tolerance overridden, in place of the derived bound: {some_of(overridden)}"
+    if unsupported := Counter(result.reason for result in report.results if result.status is Status.UNSUPPORTED):
+        yield f"unsupported: {counted(unsupported.total(), 'case')}, most often: {unsupported.most_common(1)[0][0]}"
+
+
+def coverage_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    for api, facts in summary["coverage"].items():
+        engines = f"{facts['engines_exercised']} of {counted(facts['engines_existing'], 'engine')}"
+        yield f"{api}: {engines} exercised, {counted(facts['algorithms_exercised'], 'algorithm')}"
+
+
+def tally(summary: Mapping[str, Any]) -> str:
     counts = ", ".join(f"{summary[status]} {status}" for status in Status if summary[status]) or "no cases"
+    return f"{counts}; {summary['checks']} checks"
+
+
+def verdict_line(report: Report, summary: Mapping[str, Any] | None = None) -> str:
     stack = describe_stack(report.backend, report.environment)
-    return f"{report.verdict.upper()}: {counts}; {summary['checks']} checks; {stack}"
+    return one_line(f"{report.verdict.upper()}: {tally(summary or report.summary())}; {stack}")
+
+
+def failure_blocks(report: Report, causes: Sequence[Cause]) -> list[list[str]]:
+    failures = [cause for cause in causes if not cause.waiver]
+    blocks = [describe_cause(report, cause) for cause in failures[:_GROUPS_SHOWN]]
+    if hidden := failures[_GROUPS_SHOWN:]:
+        blocks.append([f"and {counted(len(hidden), 'more cause')}: see report.html"])
+    return blocks
 
 
 def summary_lines(report: Report) -> list[str]:
     """Everything after the last case, ending with the verdict."""
-    lines = []
-    failed = [result for result in report.results if result.status.is_failure or result.status is Status.ERROR]
-    for result in failed[:20]:
-        lines += describe_case(report, result)
-    lines += [f"known: {waiver} ({count} findings)" for waiver, count in report.summary()["waivers"].items()]
-    return [*lines, *(f"problem: {problem}" for problem in report.problems), verdict_line(report)]
+    summary, causes = report.summary(), causes_of(report)
+    lines = [line for block in failure_blocks(report, causes) for line in (*block, "")]
+    lines += [line for cause in causes if cause.waiver for line in describe_cause(report, cause)]
+    lines += [*unfinished_lines(report), *remark_lines(report), *coverage_lines(summary)]
+    lines += [f"incomplete: {gap}" for gap in report.gaps()]
+    return [*map(one_line, lines), verdict_line(report, summary)]
