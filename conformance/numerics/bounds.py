@@ -7,7 +7,7 @@ import numpy as np
 
 from conformance.numerics.arithmetic import Arithmetic, Transform
 from conformance.numerics.dtypes import FLOAT32, FLOAT64, INT32, Array, DType, Precision, components
-from conformance.numerics.reference import Reference
+from conformance.numerics.reference import Reference, finite_size
 
 # Scaling by alpha and beta, and adding C and a bias, each round once more.
 _EPILOGUE_ROUNDINGS = 4
@@ -19,8 +19,6 @@ _TRANSFORM_GAIN = {
     Transform.WINOGRAD_6: 32.0,
     Transform.WINOGRAD_13: 8192.0,
 }
-
-_FEWEST_FOR_AGGREGATE = 64
 
 
 @dataclass(frozen=True)
@@ -50,10 +48,13 @@ class Envelope:
 
 def overridden(reference: Reference, tolerance: Tolerance, output: DType) -> Envelope:
     target = output.round(components(reference.value))
-    return Envelope(target, 0.0, tolerance.atol + tolerance.rtol * np.nan_to_num(np.abs(target), posinf=0))
+    return Envelope(target, 0.0, tolerance.atol + tolerance.rtol * finite_size(target))
 
 
-def derive(reference: Reference, arithmetic: Arithmetic, output: DType, random_data: bool) -> Envelope:
+def derive(
+    reference: Reference, arithmetic: Arithmetic, output: DType, random_data: bool, whole: Reference | None = None
+) -> Envelope:
+    """`reference` may be some of the elements of `whole`."""
     value = components(reference.value)
     if arithmetic.accumulator == INT32:
         if output is DType.INT32:
@@ -68,17 +69,16 @@ def derive(reference: Reference, arithmetic: Arithmetic, output: DType, random_d
             bound = _worst_case_factor(reference.terms, arithmetic) * scale
             reach = scale
         else:
-            bound, largest = _norm_wise(reference, arithmetic, scale)
+            bound, largest = _norm_wise(whole or reference, arithmetic, scale)
             reach = np.full(scale.shape, largest)
         floor = _underflow(reference, arithmetic)
         bound = np.minimum((bound + floor) * reference.slope + reference.slack, FLOAT64.max / 4)
         if output.is_integer:
             rounding: Array | float = 0.5
         else:
-            finite = np.nan_to_num(np.abs(value), posinf=0)
-            rounding = output.precision.half_ulp(np.minimum(finite + bound, output.precision.max))
+            rounding = output.precision.half_ulp(np.minimum(finite_size(value) + bound, output.precision.max))
         aggregate = None
-        if random_data and arithmetic.transform is Transform.NONE and value.size >= _FEWEST_FOR_AGGREGATE:
+        if random_data and arithmetic.transform is Transform.NONE:
             aggregate = (_aggregate(reference, arithmetic, scale) + floor) * reference.slope + reference.slack
         ceiling = min(arithmetic.narrowest_sum.max, (arithmetic.inputs or FLOAT64).max)
         may_overflow = reach / min(reference.gains[0], 1.0) + bound > ceiling
@@ -89,7 +89,7 @@ def derive(reference: Reference, arithmetic: Arithmetic, output: DType, random_d
 
 
 def _per_component(values: Array, reference: Reference) -> Array:
-    values = np.broadcast_to(values, reference.value.shape)
+    values = values if values.shape == reference.value.shape else np.broadcast_to(values, reference.value.shape)
     return np.stack([values, values], axis=-1) if reference.value.dtype.kind == "c" else values
 
 
@@ -132,14 +132,9 @@ def _underflow(reference: Reference, arithmetic: Arithmetic) -> float:
     return (reference.terms + _EPILOGUE_ROUNDINGS) * lost * max(reference.gains[1], 1.0)
 
 
-def _linear_size(reference: Reference) -> Array:
-    linear = reference.value if reference.linear_value is None else reference.linear_value
-    return np.asarray(np.nan_to_num(np.abs(linear), posinf=0))
-
-
 def _aggregate(reference: Reference, arithmetic: Arithmetic, scale: Array) -> Array:
     """Errors to nearest add up like a random walk; truncation errors all point one way."""
-    partial_sum = _per_component(_linear_size(reference), reference) + np.sqrt(scale) * math.sqrt(reference.term_size)
+    partial_sum = _per_component(reference.linear_size, reference) + np.sqrt(scale) * math.sqrt(reference.term_size)
     steps = reference.terms + _EPILOGUE_ROUNDINGS
 
     def growth(roundoff: float) -> float:
@@ -156,10 +151,11 @@ def _aggregate(reference: Reference, arithmetic: Arithmetic, scale: Array) -> Ar
 def _norm_wise(reference: Reference, arithmetic: Arithmetic, scale: Array) -> tuple[Array, float]:
     """One bound for all elements, and the largest magnitude that the transform may reach."""
     gain = _TRANSFORM_GAIN[arithmetic.transform]
-    size = max(float(_linear_size(reference).max(initial=0)), 4 * reference.spread)
+    largest_value, largest_scale = reference.peaks
+    size = max(largest_value, 4 * reference.spread)
     inside = (8 + 2 * math.sqrt(reference.terms)) * (_step(arithmetic) + FLOAT64.unit_roundoff)
     inside += _input_error(arithmetic.inputs)
-    largest = max(float(scale.max(initial=0)), size)
+    largest = max(largest_scale, size)
     direct = _worst_case_factor(reference.terms, replace(arithmetic, inputs=None)) * scale
     # An unnormalised transform of a 256 x 256 tile grows by 2^16, and two of them are multiplied.
     growth = 2.0**32 if arithmetic.transform is Transform.FFT and not arithmetic.inputs else gain * 64

@@ -10,11 +10,13 @@ from conformance.numerics.arithmetic import Arithmetic, Transform
 from conformance.numerics.bounds import Envelope, Tolerance, derive, overridden
 from conformance.numerics.dtypes import FLOAT32, FLOAT64, TFLOAT32, Array, DType, components, widen
 from conformance.numerics.reference import Reference
+from conformance.numerics.screen import Screen, can_screen
 
 #: Stands for an infinite error ratio, which JSON cannot hold.
 UNBOUNDED = 1e30
 
 _MAP_EDGE = 16
+_FEWEST_FOR_AGGREGATE = 64
 
 
 class Evidence(StrEnum):
@@ -59,10 +61,27 @@ class Judge:
     random_data: bool = False
     tolerance: Tolerance | None = None
     _envelopes: dict[Arithmetic, tuple[Envelope, Evidence]] = field(default_factory=dict)
+    _screens: dict[tuple[int, ...], Screen | None] = field(default_factory=dict)
 
     def compare(self, result: Array, arithmetic: Arithmetic) -> Comparison:
         if self.reference.bits is not None and not self.tolerance:
             return self._compare_bits(result, self.reference.bits)
+        return self._screened(result, arithmetic) or self.compare_in_full(result, arithmetic)
+
+    def _screened(self, result: Array, arithmetic: Arithmetic) -> Comparison | None:
+        if self.tolerance or result.dtype != self.output.numpy:
+            return None
+        order = tuple(sorted(range(result.ndim), key=lambda axis: -result.strides[axis]))
+        if order not in self._screens:
+            suits = can_screen(self.reference, self.output)
+            self._screens[order] = Screen(self.reference, self.output, self.random_data, order) if suits else None
+        screen = self._screens[order]
+        passed = screen.passes(result, _bound_key(arithmetic)) if screen else None
+        if passed is None:
+            return None
+        return Comparison(Evidence.EXACT if passed.exact else Evidence.BOUNDED, passed.error, passed.aggregate)
+
+    def compare_in_full(self, result: Array, arithmetic: Arithmetic) -> Comparison:
         got = components(widen(np.ascontiguousarray(result).reshape(result.shape)))
         comparison = self._within(got, arithmetic)
         if comparison.mismatch is None or self.tolerance:
@@ -80,17 +99,21 @@ class Judge:
         return comparison
 
     def envelope(self, arithmetic: Arithmetic) -> tuple[Envelope, Evidence]:
-        key = replace(arithmetic, deterministic=True, propagates_nan=True)
+        key = _bound_key(arithmetic)
         if key not in self._envelopes:
             if self.tolerance:
                 envelope = overridden(self.reference, self.tolerance, self.output)
             else:
-                envelope = derive(self.reference, key, self.output, self.random_data)
+                enough = components(self.reference.value).size >= _FEWEST_FOR_AGGREGATE
+                envelope = derive(self.reference, key, self.output, self.random_data and enough)
             self._envelopes[key] = envelope, self._evidence(envelope)
         return self._envelopes[key]
 
     def _evidence(self, envelope: Envelope) -> Evidence:
         """A bound is vacuous if a result of all zeros would meet it."""
+        open_elements = self.reference.unspecified
+        if open_elements is not None and open_elements.all():
+            return Evidence.VACUOUS
         if envelope.is_exact:
             return Evidence.EXACT
         if not envelope.target.any() or not np.isfinite(envelope.target).all():
@@ -195,6 +218,11 @@ class Judge:
         ratio = np.where(wrong, UNBOUNDED, 0.0)
         mismatch = _mismatch(widen(result).real, widen(expected).real, 0.0, ratio, ratio)
         return Comparison(Evidence.EXACT, UNBOUNDED, mismatch=mismatch)
+
+
+def _bound_key(arithmetic: Arithmetic) -> Arithmetic:
+    """Without the declarations that no bound depends on."""
+    return replace(arithmetic, deterministic=True, propagates_nan=True)
 
 
 def _aggregate_ratio(excess: Array, envelope: Envelope) -> float | None:

@@ -37,6 +37,8 @@ class Precision:
         if self.bits == 53:
             return values
         with np.errstate(all="ignore"):
+            if self is FLOAT32:
+                return np.asarray(values).astype(np.float32).astype(np.float64)
             clipped = np.clip(values, -2 * self.max, 2 * self.max)
             ulp = 2 * self.half_ulp(clipped)
             rounded = np.rint(clipped / ulp) * ulp
@@ -113,9 +115,9 @@ class DType(StrEnum):
         """Stores values in this type, with a single rounding."""
         wide = np.asarray(values)
         with np.errstate(all="ignore"):
-            if self is DType.BFLOAT16 and wide.dtype.itemsize < 8:
-                return wide.astype(self.numpy)
-            if self.is_integer or self.is_float8 or self is DType.BFLOAT16:
+            if self is DType.BFLOAT16 and wide.dtype.itemsize >= 4:
+                return _to_bfloat16(wide)
+            if self.is_integer or self.is_float8:
                 wide = self.round(wide.astype(np.float64, copy=False))
             return np.asarray(wide).astype(self.numpy)
 
@@ -154,6 +156,15 @@ class Compute(StrEnum):
         if dtype.is_integer:
             return Compute.INT32
         return Compute.FLOAT64 if dtype.precision is FLOAT64 else Compute.FLOAT32
+
+
+def _to_bfloat16(values: Array) -> Array:
+    """Through float32, which rounds a second time only where it lands on a tie."""
+    single = values.astype(np.float32)
+    ties = (single.view(np.uint32) & np.uint32(0xFFFF)) == 0x8000
+    if ties.any():
+        single[ties] = BFLOAT16.round(values[ties].astype(np.float64))
+    return single.astype(ml_dtypes.bfloat16)
 
 
 @cache

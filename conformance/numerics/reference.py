@@ -3,9 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from conformance.numerics.blocks import blocks
 from conformance.numerics.dtypes import FLOAT32, FLOAT64, Array, components, widen
 
 Contraction = Callable[[Array, Array], Array]
@@ -47,6 +50,26 @@ class Reference:
     def moved(result: Array) -> "Reference":
         """For a result that involves no arithmetic, given in its element type."""
         return Reference(widen(result), np.zeros(result.shape), bits=result)
+
+    @cached_property
+    def linear_size(self) -> Array:
+        """The magnitude of the result before any non-linear function; 0 where that is not finite."""
+        return finite_size(self.value if self.linear_value is None else self.linear_value)
+
+    @cached_property
+    def peaks(self) -> tuple[float, float]:
+        """The largest `linear_size` and the largest `scale`."""
+        return float(self.linear_size.max(initial=0)), float(self.scale.max(initial=0))
+
+    def elements(self, pick: Callable[[Array], Array]) -> "Reference":
+        """Some of the elements, or all in another arrangement, with what their bounds need."""
+        arrays = {name: getattr(self, name) for name in ("value", "scale", "linear_value")}
+        picked: dict[str, Any] = {
+            name: pick(values if values.shape == self.value.shape else np.broadcast_to(values, self.value.shape))
+            for name, values in arrays.items()
+            if values is not None
+        }
+        return replace(self, **picked, flushable=None)
 
     def times(self, factor: Array | complex) -> "Reference":
         factor = widen(np.asarray(factor))
@@ -155,8 +178,8 @@ def granule_of(values: Array) -> float:
     if granule == math.inf:
         return _lowest_bit(flat)
     with np.errstate(all="ignore"):
-        multiples = flat / granule
-        return granule if np.array_equal(multiples, np.rint(multiples)) else 0.0
+        multiples = (flat[block] / granule for block in blocks(flat.size))
+        return granule if all((part == np.rint(part)).all() for part in multiples) else 0.0
 
 
 def _lowest_bit(values: Array) -> float:
@@ -172,6 +195,10 @@ def _granule_product(left: float, right: float) -> float:
 def _magnitude(values: Array) -> Array:
     """|re| + |im| for complex values, which bounds both components of a product."""
     return np.asarray(np.abs(values.real) + np.abs(values.imag) if values.dtype.kind == "c" else np.abs(values))
+
+
+def finite_size(values: Array) -> Array:
+    return _finite_part(np.asarray(np.abs(values)))
 
 
 def _finite_part(values: Array) -> Array:

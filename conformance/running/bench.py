@@ -12,6 +12,7 @@ from conformance.ops.case import Case
 from conformance.reporting.record import Finding, FindingKind
 from conformance.running.arena import Arena, Workspace
 from conformance.running.datasets import DataSet, digest_of
+from conformance.running.poison import has_own_poison
 
 
 @dataclass
@@ -90,6 +91,10 @@ class WholeBench(Bench):
             if comparison.mismatch:
                 unwritten = self._arena.unwritten(stored)
                 findings.append(value_finding(tensor.name, comparison, unwritten >= comparison.mismatch.count))
+            elif comparison.observed and has_own_poison(tensor.dtype) and (unwritten := self._arena.unwritten(stored)):
+                # A NaN that is let pass must at least have been computed.
+                message = f"{unwritten} element(s) of {tensor.name} still hold the poison"
+                findings.append(Finding(FindingKind.UNWRITTEN_OUTPUT, message, {"tensor": tensor.name}))
         return Trial(call, digest, comparisons, findings + damage)
 
 

@@ -21,7 +21,7 @@ from conformance.running.arena import Workspace, same_bytes, stray_write
 from conformance.running.bench import Bench, Trial, value_finding
 from conformance.running.datasets import DataSet
 from conformance.running.placement import block_size, first_byte, place
-from conformance.running.poison import GUARD_BYTES, fill_with_poison, is_poison
+from conformance.running.poison import GUARD_BYTES, fill_with_poison, has_own_poison, is_poison
 
 _LARGEST_WHOLE_CASE = 1 << 26  # elements
 _CHUNK_BYTES = 4 << 20
@@ -228,7 +228,7 @@ class _Extremes:
             if now and not (earlier and now.explained_by):
                 self._wrong_box = box
                 poisoned = is_poison(values, self._tensor.dtype, variant).any()
-                self._unwritten = bool(poisoned) and not self._tensor.dtype.is_integer
+                self._unwritten = bool(poisoned) and has_own_poison(self._tensor.dtype)
 
     def _compare(self, extreme: Array) -> Comparison:
         values = extreme.view(np.complex128)[..., 0] if self._tensor.dtype.is_complex else extreme

@@ -33,6 +33,11 @@ def fill_with_poison(region: Array, dtype: DType, variant: int = 0) -> None:
         region.view(pattern.dtype)[...] = pattern
 
 
+def has_own_poison(dtype: DType) -> bool:
+    """Whether no computed value can have the poison's bytes."""
+    return dtype.precision.name in _NAN_PATTERNS
+
+
 def is_poison(values: Array, dtype: DType, variant: int) -> Array:
     pattern = np.empty(dtype.itemsize, np.uint8)
     fill_with_poison(pattern, dtype, variant)
