@@ -1,3 +1,107 @@
-from conformance.commands.shared import Command
+"""`conformance import` and `conformance record`."""
 
-COMMANDS: dict[str, Command] = {}
+import re
+import tempfile
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from conformance.commands.shared import Command, say
+from conformance.errors import BadInput, ConformanceError
+
+if TYPE_CHECKING:
+    from conformance.importers.entries import Settings
+    from conformance.importers.workload import Workload
+
+Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The vector file to write.")]
+
+
+def import_files(
+    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Logs, HLO text, models or shape lists.")],
+    output: Output,
+    dtype: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="Element type for lists that name none. Default: float32.")
+    ] = None,
+    dim: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=SIZE", help="Size of a symbolic ONNX dimension. Default: 1.")
+    ] = None,
+    keep_going: Annotated[bool, typer.Option("--keep-going", help="Skip entries that cannot be read.")] = False,
+) -> None:
+    """Turn a workload into vectors, one for each distinct problem.
+
+    Reads cuDNN, cuBLAS and cuBLASLt logs, optimized XLA HLO text, ONNX models, benchdnn shape files and CSV
+    shape lists, plain or compressed.
+    """
+    from conformance.importers.files import check_output, read_files
+
+    check_output(output, paths)
+    workload = read_files(paths, _settings(dtype, dim or []), keep_going)
+    _write(workload, output, f"{', '.join(map(str, paths))}: no convolution or GEMM could be imported")
+
+
+def record(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
+    output: Output,
+    keep_logs: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the raw logs in this folder.")] = None,
+) -> None:
+    """Run a program with cuDNN's and cuBLAS's logging on, and import the calls it makes.
+
+    If the program fails, the calls up to then are still saved, and the exit status is 3.
+    """
+    from conformance.importers.entries import Settings
+    from conformance.importers.files import check_output, read_files
+    from conformance.importers.recording import logs_in, prepare_folder, run_logged
+
+    check_output(output)
+    with ExitStack() as stack:
+        scratch = tempfile.TemporaryDirectory(prefix="conformance-record-", ignore_cleanup_errors=True)
+        temporary = Path(stack.enter_context(scratch))
+        folder = keep_logs or temporary
+        prepare_folder(folder)
+        failure = run_logged(command, folder)
+        workload = read_files(logs_in(folder), Settings(), origin=f"recorded from {Path(command[0]).name}")
+    if not failure:
+        _write(workload, output, f"{command[0]} made no cuDNN convolution or cuBLAS GEMM call that could be imported")
+        return
+    if not workload.taken:
+        raise ConformanceError(f"{command[0]} {failure} before any convolution or GEMM; nothing was written")
+    if output.exists():
+        output = output.with_name(f"{output.stem}.partial{output.suffix}")
+    _write(workload, output, "")
+    raise ConformanceError(f"{command[0]} {failure}; {output} holds only the calls up to then")
+
+
+def _settings(dtype: str | None, dimensions: list[str]) -> "Settings":
+    from conformance.corpus.schemas import canonical, load_schema
+    from conformance.importers.entries import Settings
+    from conformance.numerics.dtypes import DType
+
+    types = load_schema("ops/gemm")["properties"]["dtype"]
+    if dtype is not None and canonical(dtype, types) not in types["enum"]:
+        raise BadInput(f"--dtype: {dtype!r} is not one of {', '.join(types['enum'])}")
+    sizes = {}
+    for text in dimensions:
+        match = re.fullmatch(r"(.+)=([1-9][0-9]{0,11})", text)
+        if not match:
+            raise BadInput(f"--dim: {text!r} is not NAME=SIZE with a size of at least 1")
+        sizes[match[1]] = int(match[2])
+    return Settings(DType(canonical(dtype, types)) if dtype else None, sizes)
+
+
+def _write(workload: "Workload", output: Path, if_empty: str) -> None:
+    from conformance.importers.files import save
+
+    if omissions := [f"skipped: {line}" for line in workload.omissions(errors=False)]:
+        say(omissions, error=True)
+    vectors = workload.vectors()
+    if not vectors:
+        raise BadInput(if_empty)
+    save(vectors, output)
+    kinds = ", ".join(f"{count} {op}" for op, count in Counter(vector["op"] for vector in vectors).items())
+    say(f"{output}: {len(vectors)} vector(s) ({kinds}) from {workload.taken} entries; {workload.skipped} skipped")
+
+
+COMMANDS: dict[str, Command] = {"import": import_files, "record": record}

@@ -1,0 +1,1 @@
+"""Turns other programs' descriptions of a workload into vectors."""

@@ -1,0 +1,59 @@
+"""Opens a file whatever its compression, encoding and line ends, and reads it in bounded memory."""
+
+import bz2
+import codecs
+import gzip
+import io
+import json
+import lzma
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+_CHUNK = 1 << 16
+#: Only constants in HLO text make longer lines, and their ends are not needed.
+_LONGEST_LINE = 1 << 20
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+
+
+class Source:
+    """A file's content, to be read once, as `lines` or as `whole`."""
+
+    def __init__(self, stream: io.BufferedReader) -> None:
+        magic = stream.peek(8)
+        opener = next((opener for start, opener in _DECOMPRESSORS.items() if magic.startswith(start)), None)
+        self._stream = opener(stream) if opener else stream
+        #: Why reading stopped before the end, if it did.
+        self.damage = ""
+        self.line_count = 0
+        self.head = b""
+        while len(self.head) < _CHUNK and (chunk := self._read()):
+            self.head += chunk
+        self._encoding = json.detect_encoding(self.head)
+
+    def _read(self) -> bytes:
+        try:
+            return b"" if self.damage else bytes(self._stream.read1(_CHUNK))
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            self.damage = "the compressed file is cut off" if isinstance(error, EOFError) else f"damaged: {error}"
+            return b""
+
+    def whole(self) -> bytes:
+        return b"".join([self.head, *iter(self._read, b"")])
+
+    def first_lines(self) -> list[str]:
+        return [line.rstrip("\n") for line in io.StringIO(self.head.decode(self._encoding, "replace"), newline=None)]
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Numbered from 1. Bytes that are not text become U+FFFD, which no number or keyword holds."""
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(self._encoding)("replace"), translate=True)
+        chunk, tail = self.head, ""
+        while chunk:
+            *lines, tail = (tail + decoder.decode(chunk)).split("\n")
+            tail = tail[:_LONGEST_LINE]
+            yield from enumerate(lines, self.line_count + 1)
+            self.line_count += len(lines)
+            chunk = self._read()
+        if tail := (tail + decoder.decode(b"", final=True)).rstrip("\n"):
+            self.line_count += 1
+            yield self.line_count, tail
