@@ -1,0 +1,1 @@
+"""Finds new defects, makes them small, and writes them up for the vendor."""

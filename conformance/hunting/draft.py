@@ -1,0 +1,93 @@
+"""A vector that is being edited. Its literal values are kept apart, so that they can follow its shapes."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from conformance.corpus.loading import FORMAT_VERSION, cases_of
+from conformance.corpus.writing import format_json
+from conformance.errors import ConformanceError
+from conformance.numerics.dtypes import Array, widen
+from conformance.ops.case import Case
+from conformance.reporting.folder import write_atomically
+
+Vector = dict[str, Any]
+
+_MOST_INLINE_VALUES = 1024
+# Their shapes follow from the other fields, and would go stale.
+_DERIVED_SHAPES = ("output", "side_input", "bias", "updates")
+
+
+@dataclass(frozen=True)
+class Draft:
+    vector: Vector
+    #: By operand, in float64 or complex128.
+    values: Mapping[str, Array] = field(default_factory=dict)
+
+    @staticmethod
+    def of(vector: Vector, case: Case) -> "Draft":
+        """`case` is the parsed vector."""
+        vector, values = copy.deepcopy(vector), {}
+        vector.pop("expected", None)
+        for tensor in case.tensors:
+            given = vector.get(tensor.name)
+            if not isinstance(given, dict):
+                continue
+            sources = [given.pop(source) for source in ("values", "file") if source in given]
+            if sources and tensor.values is not None:
+                values[tensor.name] = widen(tensor.values)
+            if tensor.name in _DERIVED_SHAPES:
+                given.pop("shape", None)
+        return Draft(vector, values)
+
+    def edited(self) -> "Draft":
+        """A copy whose vector may be changed."""
+        return Draft(copy.deepcopy(self.vector), self.values)
+
+    def case(self, folder: Path) -> Case:
+        """Long lists of values are put in `folder`. Raises BadInput."""
+        return cases_of([self._whole(folder, "draft")], folder)[0]
+
+    def save(self, path: Path, **prose: str) -> None:
+        """Long lists of values go beside the file."""
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            vector = self._whole(path.parent, path.stem)
+            vector = {"id": vector["id"], **prose} | vector | prose
+            write_atomically(path, format_json({"version": FORMAT_VERSION, "vectors": [vector]}) + "\n")
+        except OSError as error:
+            raise ConformanceError(f"{path}: cannot be written: {error.strerror}") from None
+
+    def _whole(self, folder: Path, stem: str) -> Vector:
+        vector = copy.deepcopy(self.vector)
+        if not self.values:
+            return vector
+        for tensor in cases_of([self.vector])[0].inputs:
+            if tensor.name not in self.values or tensor.name not in vector:
+                continue
+            values = _fitted(self.values[tensor.name], tensor.shape)
+            if tensor.name == "bias" and not tensor.strides[0]:
+                values = values[:1]  # one bias for every batch
+            if values.size <= _MOST_INLINE_VALUES:
+                vector[tensor.name]["values"] = [_as_json(value) for value in values.ravel().tolist()]
+            else:
+                vector[tensor.name]["file"] = name = f"{stem}.{tensor.name}.npy"
+                np.save(folder / name, values.ravel())
+        return vector
+
+
+def _fitted(values: Array, shape: tuple[int, ...]) -> Array:
+    """The leading corner, or as many values as there is room for if the axes are others."""
+    if values.ndim == len(shape) and all(have >= want for have, want in zip(values.shape, shape, strict=True)):
+        return np.asarray(values[tuple(map(slice, shape))])
+    return np.resize(values, shape)
+
+
+def _as_json(value: complex) -> Any:
+    if isinstance(value, complex):
+        return [_as_json(value.real), _as_json(value.imag)]
+    return value if np.isfinite(value) else str(value)

@@ -1,0 +1,180 @@
+"""Runs generated cases on several workers until the time is up, and shrinks what is new."""
+
+import math
+import threading
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from conformance.corpus.writing import as_vector
+from conformance.errors import ConformanceError, NoUsableDevice
+from conformance.hunting.generation import generate
+from conformance.hunting.logbook import Group, Logbook
+from conformance.hunting.shrinking import Shrinker
+from conformance.hunting.sighting import KnownDefects, start_as_required
+from conformance.hunting.steering import Draw, Steering
+from conformance.ops.case import Case
+from conformance.reporting.record import CaseResult, FindingKind
+from conformance.reporting.stack import describe_stack
+from conformance.running.options import RunOptions
+from conformance.running.pool import default_workers
+from conformance.running.supervisor import RunBroken, Stopped, Supervisor
+
+_SHRINKING_SHARE = 0.3
+_SECONDS_A_GROUP = 20.0
+_SECONDS_BETWEEN_WRITES = 5.0
+_MEMORY_A_WORKER = 2 << 30
+# Generated cases are small, so a call that takes this long has hung.
+_LONGEST_CALL = 30.0
+
+
+class Exploration:
+    def __init__(
+        self, options: RunOptions, ops: Sequence[str], seconds: float, cases: int | None, folder: Path
+    ) -> None:
+        """Raises BadInput."""
+        self._seed, self._seconds, self._most_cases = options.seed or 0, seconds, cases or math.inf
+        self._options = replace(options, seed=None, case_timeout=min(options.case_timeout, _LONGEST_CALL))
+        self._known, self._steering = KnownDefects(options), Steering(self._seed, ops)
+        self.logbook = Logbook(folder)
+        self._started = time.monotonic()
+        self._lock, self._ending = threading.Lock(), threading.Event()
+        self._supervisors = [self._options.supervisor()]
+        self._unshrunk: deque[tuple[Group, Shrinker]] = deque()
+        self._running: dict[Case, float] = {}
+        self._shrinking_seconds = 0.0
+
+    def run(self, announce: Callable[[str], None]) -> None:
+        """Raises ConformanceError if the backend cannot start. Whatever happens, the folder is left true."""
+        threads: list[threading.Thread] = []
+        self._announce, first = announce, self._supervisors[0]
+        try:
+            self._write()
+            start_as_required(first, self._options)
+            wanted = self._options.workers or default_workers(int(min(self._most_cases, 10**6)))
+            workers = min(wanted, first.free_memory // _MEMORY_A_WORKER)
+            self._supervisors += [self._options.supervisor() for _ in range(workers - 1)]
+            announce(f"{self._stack}; seed {self._seed}, {len(self._supervisors)} worker(s), {self._seconds:g} s")
+            for supervisor in self._supervisors:
+                threads.append(threading.Thread(target=self._work, args=(supervisor,), daemon=True))
+                threads[-1].start()
+            for thread in threads:
+                while thread.is_alive() and (left := self._started + self._seconds - time.monotonic()) > 0:
+                    thread.join(min(left, _SECONDS_BETWEEN_WRITES))
+                    self._write()
+            self.logbook.finished = True
+        except KeyboardInterrupt:
+            self.logbook.problems.append("interrupted")
+        except ConformanceError as error:
+            self.logbook.problems.append(str(error))
+            raise
+        finally:
+            self._note_stuck_cases()
+            self._stop()
+            for thread in threads:
+                thread.join()
+            first.close()
+            self._write()
+
+    @property
+    def _stack(self) -> str:
+        return describe_stack(self._options.spec.name, self._supervisors[0].environment)
+
+    def _stop(self) -> None:
+        self._ending.set()
+        for supervisor in self._supervisors:
+            supervisor.stop()
+
+    def _note_stuck_cases(self) -> None:
+        """A case that hangs again and again may outlast the budget, and never give its result."""
+        with self._lock:
+            for case, since in self._running.items():
+                if (seconds := time.monotonic() - since) > self._options.case_timeout:
+                    self.logbook.problems.append(f"still running after {seconds:.0f} s: {as_vector(case)}")
+
+    def _work(self, supervisor: Supervisor) -> None:
+        try:
+            while not self._ending.is_set() and (self._shrink_one(supervisor) or self._run_one(supervisor)):
+                pass
+        except Stopped:
+            pass
+        except Exception as error:
+            ours = f"a fault in the suite itself:\n{traceback.format_exc()}"
+            with self._lock:
+                self.logbook.problems.append(str(error) if isinstance(error, ConformanceError) else ours)
+            if isinstance(error, NoUsableDevice):
+                self._stop()
+        finally:
+            supervisor.close()
+
+    def _run_one(self, supervisor: Supervisor) -> bool:
+        with self._lock:
+            if self._steering.drawn >= self._most_cases or not self._steering.ops:
+                return False
+            draw = self._steering.draw()
+        case = generate(*draw)
+        with self._lock:
+            self._running[case] = time.monotonic()
+        try:
+            self._record(draw, case, supervisor.run(case))
+        except RunBroken as broken:
+            self._record(draw, case, broken.result)
+            raise
+        return True
+
+    def _record(self, draw: Draw, case: Case, result: CaseResult) -> None:
+        environment = self._supervisors[0].environment
+        self._known.mark(result, environment)
+        with self._lock:
+            del self._running[case]
+            self._steering.learn(draw, result)
+            hung = any(finding.kind is FindingKind.TIMEOUT for _, finding in result.findings)
+            if hung and environment.get("gpu") and case.op in self._steering.ops:
+                self._steering.ops.remove(case.op)
+                self.logbook.problems.append(f"{case.id} hung the GPU, so no more {case.op} cases were run")
+            for group in self.logbook.record(case, result):
+                name = f"found/{group.path.stem}"
+                shrinker = Shrinker(group.first, self._known, self._options.spec.name, environment, group.path, name)
+                self._unshrunk.append((group, shrinker))
+                self._announce(f"new: {group.first}")
+
+    def _shrink_one(self, supervisor: Supervisor) -> bool:
+        with self._lock:
+            share = _SHRINKING_SHARE * self._seconds * len(self._supervisors)
+            allowed = min(_SECONDS_A_GROUP, share / 4, share - self._shrinking_seconds)
+            if not self._unshrunk or allowed <= 0:
+                return False
+            group, shrinker = self._unshrunk.popleft()
+            self._shrinking_seconds += allowed
+            group.shrinking = "started"
+        started = time.monotonic()
+        group.shrinking = shrinker.shrink(supervisor, started + allowed) or "finished"
+        with self._lock:
+            group.best = shrinker.best
+            self._shrinking_seconds += time.monotonic() - started - allowed
+        return True
+
+    def _write(self) -> None:
+        with self._lock:
+            facts = {
+                "backend": self._options.spec.name,
+                "environment": self._supervisors[0].environment,
+                "seed": self._seed,
+                "workers": len(self._supervisors),
+                "seconds": round(time.monotonic() - self._started, 1),
+                "worker_seconds_shrinking": round(self._shrinking_seconds, 1),
+                "engines_exercised": dict(sorted(self._steering.exercised.items())),
+                "engines_not_exercised": self._steering.not_exercised,
+            }
+            self.logbook.write(facts)
+
+    def last_line(self) -> str:
+        book = self.logbook
+        return (
+            f"{book.verdict.upper()}: {len(book.groups)} new group(s) of findings and {len(book.known)} known defect(s)"
+            f" in {book.statuses.total()} cases, {book.checks.total()} checks and"
+            f" {len(self._steering.exercised)} engine(s); {self._stack}"
+        )

@@ -1,0 +1,54 @@
+"""Finds, among the cases that the user selected, the one to work on."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from conformance.errors import BadInput, ConformanceError
+from conformance.hunting.sighting import KnownDefects, Sighting, sightings_in, start_as_required
+from conformance.ops.case import Case
+from conformance.reporting.record import CaseResult, Status
+from conformance.running.options import RunOptions
+from conformance.running.pool import usable_cores
+from conformance.running.supervisor import Supervisor
+
+
+@contextmanager
+def supervised(options: RunOptions, seconds: float) -> Iterator[Supervisor]:
+    """A started supervisor that raises Stopped once the time is up."""
+    supervisor = options.supervisor(min(usable_cores(), 4))
+    timer = threading.Timer(min(max(seconds, 0), threading.TIMEOUT_MAX), supervisor.stop)
+    timer.daemon = True
+    try:
+        start_as_required(supervisor, options)
+        timer.start()
+        yield supervisor
+    finally:
+        timer.cancel()
+        supervisor.close()
+
+
+def run_until_a_finding(
+    cases: Sequence[Case], supervisor: Supervisor, known: KnownDefects
+) -> Iterator[tuple[Case, CaseResult]]:
+    """Ends with the first case that has a finding, known or not."""
+    for case in cases:
+        result = known.mark(supervisor.run(case), supervisor.environment)
+        yield case, result
+        if sightings_in(case, result):
+            return
+
+
+def first_sighting(outcomes: Sequence[tuple[Case, CaseResult]]) -> Sighting:
+    """Raises BadInput if there is none, or ConformanceError if a case could not be run."""
+    for case, result in outcomes:
+        if sightings := sightings_in(case, result):
+            return sightings[0]
+    for _, result in outcomes:
+        if result.status in (Status.ERROR, Status.NOT_RUN):
+            raise ConformanceError(f"{result.id}: {result.status}: {result.reason}")
+    _, last = outcomes[-1]
+    reason = last.reason or "; ".join(finding.message for _, finding in last.findings[:1])
+    raise BadInput(
+        f"no algorithm went wrong in {len(outcomes)} case(s); {last.id}: {last.status}{f': {reason}' if reason else ''}"
+    )

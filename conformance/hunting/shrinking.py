@@ -1,0 +1,135 @@
+"""Makes a failing case smaller for as long as the same engine shows the same kind of finding."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from conformance.errors import BadInput
+from conformance.hunting.dials import Dial, dials_of
+from conformance.hunting.draft import Draft
+from conformance.hunting.sighting import KnownDefects, Sighting, sightings_in
+from conformance.hunting.simplifications import with_fewer_features, with_plainer_data
+from conformance.ops.case import Case
+from conformance.reporting.record import FindingKind
+from conformance.reporting.stack import Environment, describe_stack
+from conformance.running.supervisor import Stopped, Supervisor
+
+_LONGEST_SCAN = 4096
+
+
+class _GiveUp(Exception):
+    """The message says why shrinking ended early."""
+
+
+class Shrinker:
+    """Keeps the best case so far in `path`, from the moment it is made."""
+
+    def __init__(
+        self, start: Sighting, known: KnownDefects, backend: str, environment: Environment, path: Path, name: str
+    ) -> None:
+        """`name` is the id of the vector that it writes."""
+        self.best, self.tries = start, 0
+        self._start, self._known, self._path = start, known, path
+        self._stack, self._on_gpu = describe_stack(backend, environment), bool(environment.get("gpu"))
+        self._draft = Draft.of(start.engine_vector() | {"id": name}, start.case)
+        self._tried: set[str] = set()
+        self._save()
+
+    def shrink(self, supervisor: Supervisor, deadline: float) -> str:
+        """Returns why it ended early, if it did. `deadline` is on the monotonic clock. Raises RunBroken."""
+        if self._on_gpu and self._start.finding.kind is FindingKind.TIMEOUT:
+            return "a hang is not repeated on a GPU"
+        self._supervisor, self._deadline = supervisor, deadline
+        # Cheapest first. Any gain may let the earlier passes gain again.
+        passes: list[Callable[[], bool]] = [
+            lambda: self._turn_dials(_ladder),
+            lambda: self._simplify(with_fewer_features),
+            lambda: self._turn_dials(_steps_down),
+            lambda: self._simplify(with_plainer_data),
+            lambda: self._turn_dials(_scan),
+        ]
+        with tempfile.TemporaryDirectory() as scratch:
+            self._scratch = Path(scratch)
+            try:
+                while any(one() for one in passes):
+                    pass
+            except Stopped:
+                return "the time ran out"
+            except KeyboardInterrupt:
+                return "interrupted"
+            except _GiveUp as reason:
+                return str(reason)
+        return ""
+
+    def _simplify(self, candidates: Callable[[Draft], Iterable[Draft]]) -> bool:
+        gained = False
+        while any(map(self._try, candidates(self._draft))):
+            gained = True
+        return gained
+
+    def _turn_dials(self, values_for: Callable[[Dial], Iterable[int]]) -> bool:
+        gained = False
+        for index in range(len(dials_of(self._draft.vector))):
+            while any(map(self._try, self._turned(index, values_for))):
+                gained = True
+        return gained
+
+    def _turned(self, index: int, values_for: Callable[[Dial], Iterable[int]]) -> Iterator[Draft]:
+        dial = dials_of(self._draft.vector)[index]
+        for value in values_for(dial):
+            if dial.least <= value < dial.value:
+                draft = self._draft.edited()
+                dial.turn(draft.vector, value)
+                yield draft
+
+    def _try(self, draft: Draft) -> bool:
+        """Takes the draft as the best one if it shows the finding."""
+        if time.monotonic() >= self._deadline:
+            raise Stopped
+        try:
+            case = draft.case(self._scratch)
+        except BadInput:
+            return False
+        if case.digest in self._tried:
+            return False
+        self._tried.add(case.digest)
+        sighting = None
+        if self._start.finding.kind is FindingKind.CRASH and self.best.check.algorithm != self._start.symptom.family:
+            # Each crash costs two new processes, so one configuration goes before its whole engine.
+            sighting = self._look(replace(case, header=replace(case.header, algorithms=(self.best.check.algorithm,))))
+        if sighting := sighting or self._look(case):
+            self.best, self._draft = replace(sighting, case=case), draft
+            self._save()
+        return sighting is not None
+
+    def _look(self, case: Case) -> Sighting | None:
+        self.tries += 1
+        result = self._known.mark(self._supervisor.run(case), self._supervisor.environment)
+        found = sightings_in(case, result)
+        if self._on_gpu and any(one.finding.kind is FindingKind.TIMEOUT for one in found):
+            raise _GiveUp(f"a smaller case hung the GPU: {case.header.document}")
+        # A new defect must not turn into a known one of the same engine.
+        alike = (one for one in found if self._start.finding.waiver or not one.finding.waiver)
+        return next((one for one in alike if one.symptom == self._start.symptom), None)
+
+    def _save(self) -> None:
+        self._draft.save(self._path, description=f"{self.best}", source=f"{self._start.case.id}; {self._stack}")
+
+
+def _ladder(dial: Dial) -> list[int]:
+    """Upwards, so that the cheap cases come first."""
+    return sorted({dial.least, 3, *(1 << power for power in range(dial.value.bit_length()))})
+
+
+def _steps_down(dial: Dial) -> list[int]:
+    """By powers of two, which keep the value's alignment and its remainder in a tile."""
+    return [dial.value - (1 << power) for power in reversed(range(dial.value.bit_length()))]
+
+
+def _scan(dial: Dial) -> Iterator[int]:
+    """Every smaller size with the same remainder, for defects that show only here and there."""
+    if dial.is_size:
+        for step in (64, 8, 1) if dial.value <= 64 else (64, 8):
+            yield from range(dial.value % step, dial.value, step)[:_LONGEST_SCAN]
