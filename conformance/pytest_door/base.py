@@ -114,6 +114,7 @@ class Door:
             return None
         return pytest.Module.from_parent(parent, path=module_path, nodeid=f"conformance/{module_path.name}")
 
+    @pytest.hookimpl(tryfirst=True)  # so that the tests of one case are neighbours
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if "conformance_case" in metafunc.fixturenames:
             ids = [quote(case.id, _PLAIN_IN_IDS) for case in self.cases]

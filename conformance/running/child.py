@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import signal
 import subprocess
 import sys
@@ -14,8 +15,10 @@ from typing import Any
 from conformance.backends.registry import BackendSpec
 from conformance.errors import BadInput, NoUsableDevice
 from conformance.running.checks import Settings
+from conformance.running.wire import Row
 
 _START_SECONDS = 180
+_LONGEST_WAIT = 2e6  # poll takes 32-bit milliseconds
 _BLAS_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
 # Reusing freed arrays saves the page faults that would otherwise be a third of the oracle's time.
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
@@ -34,6 +37,7 @@ class ChildGone(Exception):
 
 class Child:
     def __init__(self, threads: int) -> None:
+        self._killed = False
         self._connection, theirs = Pipe()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         environment = dict.fromkeys(_BLAS_THREAD_VARIABLES, str(threads)) | _ALLOCATOR | dict(os.environ)
@@ -49,12 +53,14 @@ class Child:
             start_new_session=True,  # Ctrl-C is for the supervisor, or it would read as a crash
         ).result()
         theirs.close()
+        self._readable = select.poll()  # Connection.poll would build one for each message
+        self._readable.register(self._connection, select.POLLIN)
 
     def start_backend(self, spec: BackendSpec, settings: Settings) -> tuple[dict[str, Any], int]:
         """The environment, and the bytes free in the backend's memory."""
         try:
             self.send((spec, settings))
-            kind, payload = self.receive(_START_SECONDS)
+            kind, payload, _ = self.receive(_START_SECONDS)
         except ChildGone as gone:
             kind, payload = "failed", str(gone)
         if kind != "ready":
@@ -72,12 +78,13 @@ class Child:
         except OSError:
             raise ChildGone(self._cause_of_death()) from None
 
-    def receive(self, timeout: float) -> tuple[str, Any]:
+    def receive(self, timeout: float) -> tuple[str, Any, list[Row]]:
+        """The kind of message, its payload, and the checks finished since the last."""
         try:
-            if not self._connection.poll(timeout):
+            if not self._readable.poll(min(timeout, _LONGEST_WAIT) * 1000):
                 self.kill()
                 raise ChildGone(f"no answer in {timeout:g} s; the process was killed", hung=True)
-            message: tuple[str, Any] = self._connection.recv()
+            message: tuple[str, Any, list[Row]] = self._connection.recv()
         except (EOFError, OSError):
             raise ChildGone(self._cause_of_death()) from None
         return message
@@ -98,8 +105,9 @@ class Child:
 
     def kill(self) -> None:
         """Safe from any thread."""
-        if self._process.poll() is None:
-            with suppress(ProcessLookupError):
+        if not self._killed:
+            self._killed = True
+            with suppress(ProcessLookupError):  # also after a crash: what the backend started must go too
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def close(self) -> None:

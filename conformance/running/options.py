@@ -12,7 +12,9 @@ from conformance.corpus.selection import Selection, Shard
 from conformance.errors import BadInput
 from conformance.flags import FLAGS, spelling
 from conformance.ops.case import Tier
+from conformance.reporting.expectations import Expectation, load_expectations
 from conformance.reporting.stack import parse_required_versions
+from conformance.resources import SHIPPED_EXPECTATIONS
 from conformance.running.checks import Settings
 from conformance.running.supervisor import DEFAULT_CASE_TIMEOUT, Supervisor
 
@@ -91,6 +93,10 @@ class RunOptions:
     @property
     def required_versions(self) -> dict[str, str]:
         return parse_required_versions(self.require_version)
+
+    def load_expectations(self) -> list[Expectation]:
+        shipped = [] if self.no_waivers else [(SHIPPED_EXPECTATIONS, "shipped")]
+        return load_expectations(shipped + [(path, str(path)) for path in self.expectations])
 
     def supervisor(self, threads: int = 1) -> Supervisor:
         return Supervisor(self.spec, Settings(self.seed, tuple(self.algorithm)), min(self.case_timeout, 1e6), threads)

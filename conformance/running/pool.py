@@ -57,6 +57,8 @@ class Pool:
         """`first` has been started."""
         workers = max(1, min(workers, first.free_memory // _DEVICE_BYTES_A_WORKER))
         self._supervisors = [first, *(make() for _ in range(workers - 1))]
+        for supervisor in self._supervisors:
+            supervisor.environment = first.environment  # so that each refuses any other stack
         self._budget = _Budget(
             min(_HOST_BUDGET, psutil.virtual_memory().available // 2),
             max(1, first.free_memory - workers * _DEVICE_BYTES_A_WORKER // 2),

@@ -13,14 +13,13 @@ import xxhash
 from conformance.errors import BadInput, ConformanceError, NoUsableDevice
 from conformance.numerics.recipes import RECIPE_VERSION
 from conformance.ops.case import Case
-from conformance.reporting.expectations import Expectation, load_expectations, waive
+from conformance.reporting.expectations import Expectation, waive
 from conformance.reporting.folder import NOT_REACHED, REPORT, ReportFolder, read_report
 from conformance.reporting.record import CaseResult, Status
 from conformance.reporting.renderings import write_renderings
 from conformance.reporting.report import Report
 from conformance.reporting.stack import version_mismatches
 from conformance.reporting.triage import audit
-from conformance.resources import SHIPPED_EXPECTATIONS
 from conformance.running.environment import stack_differences
 from conformance.running.options import RunOptions
 from conformance.running.progress import Progress
@@ -68,6 +67,8 @@ class Recorder:
             if options.resume and (options.report_dir / REPORT).exists():
                 self._earlier = read_report(options.report_dir)
             if self._earlier and self._earlier.results:
+                history = [*self._earlier.run.get("resumed_after", []), *self._earlier.problems]
+                self.report.run["resumed_after"] = self._earlier.run["resumed_after"] = list(dict.fromkeys(history))
                 self._earlier.problems = self.report.problems
             else:
                 self._earlier = None
@@ -87,8 +88,7 @@ class Recorder:
     def plan(self, selected: Sequence[Case], planned: Sequence[Case], deselected: int = 0) -> None:
         """`planned` is this shard's part of `selected`; pytest left `deselected` more cases out of both."""
         options = self._options
-        shipped = [] if options.no_waivers else [(SHIPPED_EXPECTATIONS, "shipped")]
-        self._expectations = load_expectations(shipped + [(path, str(path)) for path in options.expectations])
+        self._expectations = options.load_expectations()
         self.report.backend = options.spec.name
         self.report.run |= {
             "tier": options.selection.effective_tier,

@@ -1,16 +1,20 @@
 """Runs cases in a worker, and makes a crash or a hang cost one check."""
 
+import sys
 import time
 from dataclasses import replace
 from typing import Any
 
 from conformance.backends.registry import BackendSpec
-from conformance.errors import NoUsableDevice
+from conformance.errors import ConformanceError, NoUsableDevice
 from conformance.ops.case import Case, Support
 from conformance.reporting.record import CaseResult, Check, Finding, FindingKind, Status
 from conformance.running.checks import Ending, Settings, Step, step_of
 from conformance.running.child import Child, ChildGone
 from conformance.running.datasets import seed_of
+from conformance.running.environment import stack_differences
+from conformance.running.timing import Timing, TimingFailed, TimingRequest
+from conformance.running.wire import Row, unpack
 
 DEFAULT_CASE_TIMEOUT = 120.0
 
@@ -43,6 +47,8 @@ class Supervisor:
         self._spec, self._settings, self._timeout, self._threads = spec, settings, timeout, threads
         self._child: Child | None = None
         self._stopped = False
+        #: The library call that the worker is in.
+        self._step: Row | None = None
         self.environment: dict[str, Any] = {}
         self.free_memory = 0
 
@@ -56,9 +62,15 @@ class Supervisor:
     def start(self) -> Child:
         """Raises NoUsableDevice or BadInput."""
         if self._child is None:
-            self._child = child = Child(self._threads)
             try:
-                self.environment, self.free_memory = child.start_backend(self._spec, self._settings)
+                self._child = child = Child(self._threads)
+            except OSError as error:
+                raise NoUsableDevice(f"cannot start a worker process: {error}") from None
+            try:
+                environment, self.free_memory = child.start_backend(self._spec, self._settings)
+                if self.environment and (changed := stack_differences(self.environment, environment)):
+                    raise NoUsableDevice(f"the stack changed during the run: {', '.join(changed)}")
+                self.environment = environment
             except BaseException:
                 self.close()
                 raise
@@ -85,13 +97,18 @@ class Supervisor:
         try:
             while ending is None:
                 ending = self._attempt(case, checks, crashed_once)
-        except NoUsableDevice as error:
-            ending = Ending(Status.NOT_RUN, str(error), problem=f"the device did not come back: {error}")
+        except ConformanceError as error:
+            # A device that dies by itself takes whatever was running with it, so this is no finding yet.
+            suspect = ""
+            if crashed_once and next(reversed(crashed_once)) not in checks:
+                _, crash = crashed_once.popitem()
+                suspect = f" after {crash.algorithm or crash.api} crashed in {case.id} ({crash.findings[0].message})"
+            ending = Ending(Status.NOT_RUN, problem=f"the device did not come back{suspect}: {error}")
         for step, crash in crashed_once.items():
             if step not in checks or checks[step].repeatability != "steady" or checks[step].evidence:
                 later = checks[step].findings if step in checks else []
                 checks[step] = replace(crash, findings=crash.findings + later, repeatability="intermittent")
-        result.checks, result.existing = list(checks.values()), sorted(set(ending.existing))
+        result.checks, result.existing = list(checks.values()), sorted(map(sys.intern, set(ending.existing)))
         self._conclude(case, result, ending)
         result.seconds = round(time.monotonic() - started, 4)
         result.node = f"{self.environment.get('host', '')}:{self._spec.device}"
@@ -100,6 +117,17 @@ class Supervisor:
             raise RunBroken(ending.problem, result)
         return result
 
+    def time(self, request: TimingRequest) -> dict[str, Timing]:
+        """Raises TimingFailed, Stopped or ConformanceError."""
+        child = self._child or self._restart()
+        try:
+            answer: dict[str, Timing] | str = self._exchange(child, request, {})
+        except ChildGone as gone:
+            answer = str(gone)
+        if isinstance(answer, str):
+            raise TimingFailed(f"{unpack(self._step).algorithm}: {answer}" if self._step else answer)
+        return answer
+
     def _restart(self) -> Child:
         for pause in _RESTART_PAUSES:
             time.sleep(pause)
@@ -107,33 +135,40 @@ class Supervisor:
                 raise Stopped
             try:
                 return self.start()
-            except NoUsableDevice as error:
+            except ConformanceError as error:
                 failure = error
         raise Stopped if self._stopped else failure
+
+    def _exchange(self, child: Child, request: object, checks: dict[Step, Check]) -> Any:
+        """The worker's answer; what it finishes on the way goes into `checks`. Raises ChildGone or Stopped."""
+        self._step = None
+        try:
+            child.send(request)
+            while not self._stopped:
+                limit = self._timeout if self._step else max(self._timeout, _ORACLE_SECONDS)
+                kind, payload, finished = child.receive(limit)
+                for check in map(unpack, finished):
+                    checks[step_of(check)] = check
+                if kind == "lost":
+                    raise ChildGone(payload)
+                if kind == "end":
+                    return payload
+                self._step = payload
+        except ChildGone:
+            self.close()
+            if not self._stopped:
+                raise
+        raise Stopped
 
     def _attempt(self, case: Case, checks: dict[Step, Check], crashed_once: dict[Step, Check]) -> Ending | None:
         """None if the worker was lost and the case should go on in a new one."""
         child = self._child or self._restart()
-        current: Check | None = None
         try:
-            child.send((case, frozenset(checks)))
-            while not self._stopped:
-                kind, payload = child.receive(self._timeout if current else max(self._timeout, _ORACLE_SECONDS))
-                if kind == "step":
-                    current = payload
-                elif kind == "check":
-                    checks[step_of(payload)], current = payload, None
-                elif kind == "lost":
-                    raise ChildGone(payload)
-                else:
-                    ending: Ending = payload
-                    return ending
+            ending: Ending = self._exchange(child, (case, frozenset(checks)), checks)
         except ChildGone as gone:
-            self.close()
-            if self._stopped:
-                raise Stopped from None
-            if current is None:
+            if self._step is None:
                 return Ending(Status.ERROR, f"between library calls, {gone}")
+            current = unpack(self._step)
             current.findings = [Finding(FindingKind.TIMEOUT if gone.hung else FindingKind.CRASH, str(gone))]
             step = step_of(current)
             if step in crashed_once:
@@ -141,7 +176,7 @@ class Supervisor:
             # A crash is tried once more, in a fresh process. A hang is too slow for that.
             (checks if gone.hung or step in crashed_once else crashed_once)[step] = current
             return None
-        raise Stopped
+        return ending
 
     def _conclude(self, case: Case, result: CaseResult, ending: Ending) -> None:
         """Applies the vector's `support`, which speaks of the cuda backend only."""
