@@ -1,4 +1,4 @@
-"""`conformance validate` and `conformance list`."""
+"""`conformance validate`, `list` and `format`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from conformance.commands.shared import SELECTION_FLAGS, Command, say, with_flags
-from conformance.corpus.loading import load_cases, select_cases, shard_of
+from conformance.corpus.loading import MOST_BUILT_TO_LIST, list_ids, load_cases, vector_files
+from conformance.corpus.writing import reformat
 from conformance.errors import BadInput
 from conformance.resources import VECTORS
 from conformance.running.options import RunOptions
@@ -25,7 +26,19 @@ def validate(
 @with_flags(*SELECTION_FLAGS)
 def list_cases(options: RunOptions) -> None:
     """Print the ids of the selected cases, one on each line."""
-    say(case.id for case in shard_of(select_cases(options.selection), options.selection))
+    ids, all_checked = list_ids(options.selection)
+    say(ids)
+    if not all_checked:
+        say(
+            f"note: shapes were checked in the first {MOST_BUILT_TO_LIST:,} cases only; validate checks all", error=True
+        )
 
 
-COMMANDS: dict[str, Command] = {"validate": validate, "list": list_cases}
+def format_files(paths: Annotated[list[Path], typer.Argument(help="Files or folders.")]) -> None:
+    """Rewrite valid vector files in the canonical layout."""
+    load_cases(paths)
+    changed = [path for path in vector_files(paths, []) if reformat(path)]
+    say([f"reformatted {path}" for path in changed] or "nothing to reformat")
+
+
+COMMANDS: dict[str, Command] = {"validate": validate, "list": list_cases, "format": format_files}

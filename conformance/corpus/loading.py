@@ -1,14 +1,28 @@
 """Turns vector files into cases, finding every problem before anything runs."""
 
+import gc
+import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from conformance.corpus.reading import read_json_leniently
-from conformance.corpus.schemas import Schema, brief, canonical, load_schema, operations, suggestion, violations
+from conformance.corpus.schemas import (
+    FieldChecker,
+    Problem,
+    Schema,
+    brief,
+    canonical,
+    load_schema,
+    operations,
+    suggestion,
+    violations,
+)
 from conformance.corpus.selection import Selection
-from conformance.corpus.sweep import Sweep
+from conformance.corpus.sweep import MAX_CASES, Sweep
 from conformance.errors import BadInput
 from conformance.ops import parse_case
 from conformance.ops.case import Case, Tier
@@ -16,7 +30,9 @@ from conformance.ops.fields import Document, InvalidCase
 from conformance.resources import VECTORS
 
 FORMAT_VERSION = 1
-MAX_CASES = 1_000_000
+MOST_BUILT_TO_LIST = 10_000
+
+_MOST_CAUSES = 10  # shown for one field of one vector
 
 
 @dataclass(frozen=True)
@@ -27,58 +43,145 @@ class _Vector:
     sweep: Sweep
 
 
+class _Entry(NamedTuple):
+    id: str
+    document: Document
+    #: None beyond the loader's `most_built`.
+    case: Case | None
+
+
 def select_cases(selection: Selection) -> list[Case]:
     """The selected cases in corpus order, before sharding. Raises BadInput, also if there are none."""
+    return _built(_select(selection, MAX_CASES))
+
+
+def list_ids(selection: Selection) -> tuple[list[str], bool]:
+    """The ids in the selected shard, and whether the shape rules were applied to all. Raises BadInput.
+
+    Building a case takes several times as long as naming it, so only the first `MOST_BUILT_TO_LIST` are built.
+    """
+    entries = _select(selection, MOST_BUILT_TO_LIST)
+    return _in_shard([entry.id for entry in entries], selection), all(entry.case for entry in entries)
+
+
+def _built(entries: Iterable[_Entry]) -> list[Case]:
+    return [entry.case for entry in entries if entry.case]
+
+
+def _select(selection: Selection, most_built: int) -> list[_Entry]:
     tier = selection.effective_tier
+    tiers = {one.value for one in Tier if tier.includes(one)}
+    beyond_tier: list[Document] = []
 
     def wanted(document: Document) -> bool:
-        return tier.includes(Tier(document.get("tier", "smoke"))) and selection.takes(document["id"])
+        if not selection.takes(document["id"]):
+            return False
+        if document.get("tier", "smoke") not in tiers and selection.select:
+            beyond_tier.append(document)
+        return document.get("tier", "smoke") in tiers
+
+    def may_be_wanted(vector: Document) -> bool:
+        in_tier = vector.get("tier", "smoke") in tiers or "tier" in str(list(vector.get("sweep", ())))
+        return selection.may_take_from(vector["id"]) if selection.select else in_tier
 
     if selection.vectors:
-        cases = [case for case in load_cases(selection.vectors) if wanted(case.header.document)]
+        loader = _Loader(most_built=most_built)
+        cases = [entry for entry in loader.entries(loader.read(selection.vectors)) if wanted(entry.document)]
     else:
         # The tests validate the shipped corpus, so only what will run is built.
-        loader = _Loader(lambda vector: selection.may_take_from(vector["id"]), wanted)
-        cases = loader.cases(loader.read([VECTORS]))
-    if not cases:
-        narrowed = f" matches --select {' '.join(selection.select)}" if selection.select else ""
-        raise BadInput(f"nothing to run: no case of tier {tier}{narrowed}")
+        loader = _Loader(may_be_wanted, wanted, most_built)
+        cases = loader.entries(loader.read([VECTORS]))
+
+    # Each glob must match: a mistyped one would otherwise leave its cases out of a green run.
+    problems = []
+    for glob in selection.select:
+        alone = Selection(select=(glob,))
+        if not any(alone.takes(case.id) for case in cases):
+            higher = next((document["tier"] for document in beyond_tier if alone.takes(document["id"])), None)
+            hint = f"; --tier {higher} has some" if higher else ""
+            problems.append(f"nothing to run: no case of tier {tier} matches --select {glob}{hint}")
+    if problems or not cases:
+        raise BadInput(problems or f"nothing to run: no case of tier {tier}")
     return cases
 
 
 def shard_of(cases: Sequence[Case], selection: Selection) -> list[Case]:
+    taken = set(_in_shard([case.id for case in cases], selection))
+    return [case for case in cases if case.id in taken]
+
+
+def _in_shard(ids: list[str], selection: Selection) -> list[str]:
     """Dealt in order of id, so that machines agree whatever order they read the files in."""
     if selection.shard is None:
-        return list(cases)
-    taken = set(sorted(case.id for case in cases)[selection.shard.index - 1 :: selection.shard.count])
+        return ids
+    taken = set(sorted(ids)[selection.shard.index - 1 :: selection.shard.count])
     if not taken:
-        raise BadInput(f"nothing to run: shard {selection.shard} of {len(cases)} case(s) is empty")
-    return [case for case in cases if case.id in taken]
+        raise BadInput(f"nothing to run: shard {selection.shard} of {len(ids)} case(s) is empty")
+    return [case_id for case_id in ids if case_id in taken]
 
 
 def load_cases(paths: Iterable[Path]) -> list[Case]:
     """Every case in these files and folders. Raises BadInput."""
     loader = _Loader()
-    return loader.cases(loader.read(paths))
+    return _built(loader.entries(loader.read(paths)))
 
 
 def cases_of(vectors: Iterable[Document], folder: Path | None = None) -> list[Case]:
     """The same, for vectors that are already in memory."""
     loader = _Loader()
-    return loader.cases(list(loader.vectors(list(vectors), "", folder)))
+    return _built(loader.entries(list(loader.vectors(list(vectors), "", folder))))
+
+
+def vector_files(paths: Iterable[Path], problems: list[str]) -> list[Path]:
+    """The files named, and the .json files under the folders named, each once."""
+    files: dict[str, Path] = {}
+    for path in paths:
+        found = sorted(_json_files_under(path, problems)) if os.path.isdir(path) else [path]  # noqa: PTH112 (never raises)
+        if not found:
+            problems.append(f"{path}: holds no .json file")
+        files.update({os.path.realpath(file): file for file in found})
+    return list(files.values())
+
+
+def _json_files_under(top: Path, problems: list[str]) -> Iterator[Path]:
+    def unreadable(error: OSError) -> None:
+        problems.append(f"{error.filename}: cannot be read: {error.strerror}")
+
+    visited = set()
+    for folder, folders, names in os.walk(top, onerror=unreadable, followlinks=True):
+        if os.path.realpath(folder) in visited:
+            folders.clear()
+            continue
+        visited.add(os.path.realpath(folder))
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from (Path(folder, name) for name in names if name.lower().endswith(".json") and name[0] != ".")
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Cases hold no cycles, and looking for some among a growing number of them takes longer than building them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @dataclass
 class _Loader:
     wants_vector: Callable[[Document], bool] = lambda vector: True
     wants_case: Callable[[Document], bool] = lambda document: True
+    most_built: int = MAX_CASES
     problems: list[str] = field(default_factory=list)
     _places: dict[str, str] = field(default_factory=dict)
-    _checked: dict[tuple[str, str, str], list[tuple[str, str]]] = field(default_factory=dict)
+    _checkers: dict[tuple[str, str], FieldChecker] = field(default_factory=dict)
 
+    @_collector_paused()
     def read(self, paths: Iterable[Path]) -> list[_Vector]:
         vectors: list[_Vector] = []
-        for path in self._files(paths):
+        for path in vector_files(paths, self.problems):
             try:
                 document, duplicates = read_json_leniently(path)
                 self.problems += duplicates
@@ -86,21 +189,6 @@ class _Loader:
             except BadInput as error:
                 self.problems += error.problems
         return vectors
-
-    def _files(self, paths: Iterable[Path]) -> Iterable[Path]:
-        files: dict[Path, Path] = {}
-        for path in paths:
-            found = [path]
-            if path.is_dir():
-                found = sorted(
-                    file
-                    for file in path.rglob("*.[jJ][sS][oO][nN]")
-                    if not file.is_dir() and not any(part.startswith(".") for part in file.relative_to(path).parts)
-                )
-                if not found:
-                    self.problems.append(f"{path}: holds no .json file")
-            files.update({file.resolve(): file for file in found})
-        return files.values()
 
     def _vector_list(self, document: Any, path: Path) -> list[Any]:
         if not isinstance(document, dict):
@@ -126,71 +214,97 @@ class _Loader:
             if named and not self.wants_vector(vector):
                 continue
             try:
-                document, schema = self._canonical(vector)
-                yield _Vector(place, folder, document, Sweep(document, schema))
+                yield _Vector(place, folder, *self._with_sweep(vector))
             except InvalidCase as error:
                 self.problems += [f"{place}: {name}: {cause}" for name, cause in error.problems]
 
-    def _canonical(self, vector: dict[str, Any]) -> tuple[Document, Schema]:
+    def _with_sweep(self, vector: dict[str, Any]) -> tuple[Document, Sweep]:
         op = canonical(vector.get("op"), {"enum": operations()})
         if op not in operations():
             cause = "is required" if op is None else f"{brief(op)} is not one of {', '.join(operations())}"
             raise InvalidCase([("op", cause)])
         schema = load_schema(f"ops/{op}")
         document = canonical({**vector, "op": op}, schema)
-        if "id" not in document or any(self._field_problems(document, name) for name in ("id", "sweep")):
-            raise InvalidCase(self._schema_problems(document, complete="sweep" not in document))
-        return document, schema
+        missing = _missing(document, schema, complete="sweep" not in document)
+        sweep_problems = self._field_problems(document, document.keys() & {"sweep"})
+        try:
+            sweep = None if sweep_problems else Sweep(document, schema)
+        except InvalidCase as error:
+            sweep, sweep_problems = None, error.problems
+        if sweep is None or "id" in dict(missing) or self._field_problems(document, ["id"]):
+            others = self._field_problems(document, [name for name in document if name != "sweep"])
+            raise InvalidCase(missing + others + sweep_problems)
+        return document, sweep
 
-    def _field_problems(self, document: Document, name: str) -> list[tuple[str, str]]:
-        """The schemas relate no field to another, so each distinct value is checked once."""
-        if name not in document:
-            return []
-        key = (document["op"], name, repr(document[name]))
-        if key not in self._checked:
-            properties = load_schema(f"ops/{document['op']}")["properties"]
-            if name in properties:
-                self._checked[key] = violations(document[name], properties[name], name)
-            else:
-                self._checked[key] = [(name, f"unknown field; {suggestion(name, properties)}")]
-        return self._checked[key]
+    def _field_problems(self, document: Document, names: Iterable[str]) -> list[Problem]:
+        """The schemas relate no field to another, so each is checked by itself."""
+        op, problems = document["op"], []
+        for name in names:
+            checker = self._checkers.get((op, name))
+            if checker is None:
+                properties = load_schema(f"ops/{op}")["properties"]
+                if name not in properties:
+                    problems.append((name, f"unknown field; {suggestion(name, properties)}"))
+                    continue
+                checker = self._checkers[op, name] = FieldChecker(properties[name], name)
+            problems += checker.problems(document[name])
+        return problems
 
-    def _schema_problems(self, document: Document, complete: bool, skip: str = "") -> list[tuple[str, str]]:
-        schema = load_schema(f"ops/{document['op']}")
-        required = schema["required"] + (schema["else"]["required"] if complete else [])
-        problems = [(name, "is required") for name in required if name not in document]
-        return problems + [found for name in document if name != skip for found in self._field_problems(document, name)]
-
-    def cases(self, vectors: list[_Vector]) -> list[Case]:
-        count = sum(vector.sweep.count for vector in vectors)
-        if count > MAX_CASES:
-            place = max(vectors, key=lambda vector: vector.sweep.count).place
-            self.problems.append(f"{place}: sweep: the corpus has {count:,} cases; the limit is {MAX_CASES:,}")
-        cases = [] if count > MAX_CASES else [case for vector in vectors for case in self._expand(vector)]
+    @_collector_paused()
+    def entries(self, vectors: list[_Vector]) -> list[_Entry]:
+        if sum(vector.sweep.count for vector in vectors) > MAX_CASES:
+            largest = max(vectors, key=lambda vector: vector.sweep.count)
+            cause = f"takes the corpus over the limit of {MAX_CASES:,} cases"
+            raise BadInput([*self.problems, f"{largest.place}: sweep: {cause}"])
+        entries = [entry for vector in vectors for entry in self._expand(vector)]
         if self.problems:
             raise BadInput(self.problems)
-        return cases
+        return entries
 
-    def _expand(self, vector: _Vector) -> Iterator[Case]:
+    def _expand(self, vector: _Vector) -> Iterator[_Entry]:
+        base, swept = vector.document, vector.sweep.fields
+        common = _missing({**base, **dict.fromkeys(swept)}, load_schema(f"ops/{base['op']}"), complete=True)
+        common += self._field_problems(base, [name for name in base if name not in ("id", "sweep", *swept)])
+        first_seen_in = dict.fromkeys(common, "")
         seen: set[str] = set()
-        first_seen_in: dict[tuple[str, str], str] = {}
         try:
             for case_id, document in vector.sweep:
-                try:
-                    if case_id in seen:
-                        raise InvalidCase([("sweep", "duplicate case id: a value is listed twice")])
-                    seen.add(case_id)
-                    if not self.wants_case(document):
-                        continue
-                    if problems := self._schema_problems(document, complete=True, skip="id"):
-                        raise InvalidCase(problems)
-                    yield parse_case(document, vector.folder)
-                except InvalidCase as error:
-                    for problem in error.problems:
-                        first_seen_in.setdefault(problem, case_id.removeprefix(vector.document["id"]))
+                problems = []
+                if case_id in seen:
+                    problems = [("sweep", "duplicate case id: a value is listed twice")]
+                elif (
+                    self.wants_case(document) and not (problems := self._field_problems(document, swept)) and not common
+                ):
+                    self.most_built -= 1
+                    try:
+                        case = parse_case(document, vector.folder) if self.most_built >= 0 else None
+                        yield _Entry(case_id, document, case)
+                    except InvalidCase as error:
+                        problems = error.problems
+                seen.add(case_id)
+                for problem in problems:
+                    first_seen_in.setdefault(problem, case_id.removeprefix(base["id"]))
         except InvalidCase as error:
             first_seen_in.update(dict.fromkeys(error.problems, ""))
-        self.problems += [f"{vector.place}{label}: {name}: {cause}" for (name, cause), label in first_seen_in.items()]
+        if first_seen_in:
+            self.problems += _described(vector.place, first_seen_in)
+
+
+def _missing(document: Document, schema: Schema, complete: bool) -> list[Problem]:
+    required = schema["required"] + (schema["else"]["required"] if complete else [])
+    return [(name, "is required") for name in required if name not in document]
+
+
+def _described(place: str, labelled: dict[Problem, str]) -> Iterator[str]:
+    """A sweep can be wrong in one field in a million ways."""
+    counts: Counter[str] = Counter()
+    for (name, cause), label in labelled.items():
+        counts[name] += 1
+        if counts[name] <= _MOST_CAUSES:
+            yield f"{place}{label}: {name}: {cause}"
+    for name, count in counts.items():
+        if count > _MOST_CAUSES:
+            yield f"{place}: {name}: and {count - _MOST_CAUSES:,} more problems in other cases"
 
 
 def refuse_newer_version(document: Document, supported: int, path: Path) -> None:

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,16 @@ from conformance.errors import BadInput
 MAX_FILE_BYTES = 64 << 20
 MAX_NESTING = 64
 
-_STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]')
-_STRING_OR_CONSTANT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(NaN|-?Infinity)')
+# An unclosed string matches too, or each escaped quote in it would start another scan to the end.
+_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?'
+_STRING_OR_BRACKET = re.compile(_STRING + r"|[\[\]{}]", re.DOTALL)
+_STRING_OR_WORD = re.compile(_STRING + r"|[-+.\w]+", re.DOTALL)
+_ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)", re.IGNORECASE)
+_MAX_DIGITS = 400  # more than float64 holds
+
+
+class _BadWord(Exception):
+    """A number or constant that cannot be read, and why."""
 
 
 class _Repeating(dict[str, Any]):
@@ -43,24 +52,42 @@ def read_json_leniently(path: Path) -> tuple[Any, list[str]]:
         marked.repeated = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
         return marked
 
-    def refuse_constant(name: str) -> None:
-        position = next(match.start() for match in _STRING_OR_CONSTANT.finditer(text) if match[1])
-        raise json.JSONDecodeError(f'{name} is not JSON; write "nan", "inf" or "-inf"', text, position)
-
     try:
-        _check_nesting(text)
-        document = json.loads(
+        document = _parse(text, build_object)
+    except json.JSONDecodeError as error:
+        raise BadInput(f"{path}: line {error.lineno}, column {error.colno}: bad JSON: {_cause(error)}") from None
+    return document, _duplicate_keys(document, f"{path}:", "") if repeating else []
+
+
+def _parse(text: str, build_object: Callable[[list[tuple[str, Any]]], Any]) -> Any:
+    _check_nesting(text)
+    for escape in _ESCAPE.finditer(text):
+        if escape[1]:
+            raise json.JSONDecodeError(f"{escape[0]} is half of a character", text, escape.start())
+    try:
+        return json.loads(
             text,
             object_pairs_hook=build_object,
             parse_float=_parse_float,
-            parse_int=lambda digits: -0.0 if digits == "-0" else int(digits),
-            parse_constant=refuse_constant,
+            parse_int=parse_int,
+            parse_constant=_refuse_constant,
         )
-    except json.JSONDecodeError as error:
-        raise BadInput(f"{path}: line {error.lineno}, column {error.colno}: bad JSON: {error.msg}") from None
-    except ValueError as error:
-        raise BadInput(f"{path}: bad JSON: {error}") from None
-    return document, _duplicate_keys(document, f"{path}:", "") if repeating else []
+    except _BadWord as error:
+        word, cause = error.args
+        position = next((match.start() for match in _STRING_OR_WORD.finditer(text) if match[0].startswith(word)), 0)
+        raise json.JSONDecodeError(cause, text, position) from None
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    """The parser says what it expected; for the usual slips, say what it found."""
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 2]
+    if rest.startswith(("//", "/*", "#")):
+        return "JSON has no comments; use a description"
+    if before.endswith(",") and rest.startswith(("]", "}")):
+        return f"remove the comma before this {rest[0]}"
+    if rest.startswith(tuple("'\u2018\u2019\u201c\u201d")):
+        return 'strings take straight double quotes (")'
+    return error.msg.removesuffix(" at").removesuffix(" starting") if rest else "the file ends too early"
 
 
 def _read_text(path: Path) -> str:
@@ -90,10 +117,19 @@ def _check_nesting(text: str) -> None:
             raise json.JSONDecodeError(f"nested deeper than the limit of {MAX_NESTING} levels", text, match.start())
 
 
+def _refuse_constant(name: str) -> None:
+    raise _BadWord(name, f'{name} is not JSON; write "nan", "inf" or "-inf"')
+
+
+def parse_int(text: str) -> float:
+    """Keeps the sign of -0."""
+    return _parse_float(text) if text == "-0" or len(text) > _MAX_DIGITS else int(text)
+
+
 def _parse_float(text: str) -> float:
     value = float(text)
     if math.isinf(value):
-        raise ValueError(f'{text} is beyond float64; write "inf" or "-inf"')
+        raise _BadWord(text, 'the number is beyond float64; write "inf" or "-inf"')
     is_negative_zero = value == 0 and text.startswith("-")
     return int(value) if value.is_integer() and abs(value) <= 2**53 and not is_negative_zero else value
 

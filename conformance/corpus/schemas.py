@@ -1,19 +1,24 @@
 """Checks documents against the JSON Schemas, after putting their spellings in canonical form."""
 
 import difflib
+import itertools
 import json
 import posixpath
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError
+from jsonschema.protocols import Validator
 
 from conformance.resources import SCHEMAS
 
 Schema = dict[str, Any]
 Problem = tuple[str, str]
+
+_MOST_ERRORS = 200  # in one value
 
 _SPELLINGS = {
     spelling: name
@@ -84,38 +89,82 @@ def branch(schema: Schema, kind: str) -> Schema:
 def canonical(value: Any, schema: Schema) -> Any:
     if isinstance(value, str):
         schema = branch(schema, "string")
+        if value in schema.get("enum", ()):
+            return value
         if schema.get("pattern") == "^[A-Z]+$":
             return value.upper()
+        if schema.get("pattern") == "^[a-z_]+$":
+            return value.lower()
+        if "enum" not in schema:
+            return value
         by_case = {option.lower(): option for option in schema.get("enum", ()) if isinstance(option, str)}
         return by_case.get(value.lower()) or by_case.get(_SPELLINGS.get(value.lower(), ""), value)
     if isinstance(value, list):
         items = branch(schema, "array").get("items", {})
-        return [item if type(item) in (int, float) else canonical(item, items) for item in value]
+        plain = (int,) if items.get("type") == "integer" else (int, float)
+        return [item if type(item) in plain else canonical(item, items) for item in value]
     if isinstance(value, dict):
         properties = branch(schema, "object").get("properties", {})
-        return {key: canonical(item, properties.get(key, {})) for key, item in value.items()}
-    return value
+        return {
+            key: item if type(item) is int else canonical(item, properties.get(key, {})) for key, item in value.items()
+        }
+    return int(value) if isinstance(value, float) and schema.get("type") == "integer" and value.is_integer() else value
 
 
 def violations(value: Any, schema: Schema, path: str = "") -> list[Problem]:
+    return _violations(value, Draft202012Validator(schema), path)
+
+
+def _violations(value: Any, validator: Validator, path: str) -> list[Problem]:
     found: list[Problem] = []
-    for error in Draft202012Validator(schema).iter_errors(_without_bulk(value, path)):
+    for error in itertools.islice(validator.iter_errors(_without_bulk(value, path)), _MOST_ERRORS):
         found += _explain(error, ".".join(filter(None, [path, *map(str, error.absolute_path)])))
     return list(dict.fromkeys(found))
+
+
+class FieldChecker:
+    """Checks the values of one field. A sweep repeats them, so each distinct one is checked once."""
+
+    def __init__(self, schema: Schema, path: str) -> None:
+        self._validator, self._path = Draft202012Validator(schema), path
+        self._checked: dict[str, list[Problem]] = {}
+        # Ids and swept ranges repeat nothing. Where a schema only sets limits, they are accepted without it.
+        self._valid, self._pattern, self._longest = range(0), re.compile(schema.get("pattern", "")), -1
+        if schema.get("type") == "string" and schema.keys() <= {"type", "pattern", "maxLength", "description"}:
+            self._longest = schema.get("maxLength", sys.maxsize)
+        if schema.get("type") == "integer" and schema.keys() <= {"type", "minimum", "maximum", "description"}:
+            self._valid = range(schema.get("minimum", -(1 << 64)), schema.get("maximum", 1 << 64) + 1)
+
+    def problems(self, value: Any) -> list[Problem]:
+        if type(value) is int and value in self._valid:
+            return []
+        if type(value) is str and len(value) <= self._longest and self._pattern.search(value):
+            return []
+        value = _without_bulk(value, self._path)
+        key = repr(value)
+        if key not in self._checked:
+            self._checked[key] = _violations(value, self._validator, self._path)
+        return self._checked[key]
 
 
 def _without_bulk(value: Any, key: str) -> Any:
     """Plain numbers are valid wherever values are listed, and jsonschema is slow to say so."""
     if isinstance(value, dict):
         return {name: _without_bulk(item, name) for name, item in value.items()}
-    if key in ("values", "expected") and isinstance(value, list) and set(map(type, value)) <= {int, float}:
-        return []
+    if key in ("values", "expected") and isinstance(value, list):
+        plain = set(map(type, value)) <= {int, float, bool} or all(map(_is_plain_value, value))
+        return [] if plain else value
     return value
+
+
+def _is_plain_value(entry: Any) -> bool:
+    parts = entry if isinstance(entry, list) and len(entry) == 2 else [entry]
+    return all(isinstance(part, int | float) or part in ("nan", "inf", "-inf") for part in parts)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     known = sorted(known)
-    nearest = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.4)
+    nearest = difflib.get_close_matches(name[:100].lower(), known, n=1, cutoff=0.4)
     return f"did you mean {nearest[0]!r}?" if nearest else f"known: {', '.join(known)}"
 
 
@@ -130,14 +179,25 @@ def _explain(error: ValidationError, path: str) -> Iterator[Problem]:
     prefix = f"{path}." if path else ""
     match error.validator:
         case "additionalProperties":
-            for name in instance.keys() - schema["properties"].keys():
+            for name in sorted(instance.keys() - schema["properties"].keys()):
                 yield prefix + name, f"unknown field; {suggestion(name, schema['properties'])}"
         case "required":
             yield from ((prefix + name, "is required") for name in schema["required"] if name not in instance)
         case "enum":
             yield path, f"{brief(instance)} is not one of {', '.join(map(str, schema['enum']))}"
+        case "const":
+            yield path, f"{brief(instance)} is not {brief(schema['const'])}"
+        case "minimum" | "maximum":
+            side = "less" if error.validator == "minimum" else "more"
+            yield path, f"{brief(instance)} is {side} than the limit of {error.validator_value}"
+        case "minItems" | "maxItems":
+            bound = "at least" if error.validator == "minItems" else "at most"
+            yield path, f"has {len(instance)} entries, but takes {bound} {error.validator_value}"
+        case "not" if "const" in schema["not"]:
+            yield path, f"cannot be {brief(instance)}"
         case "type":
             wanted = schema["type"] if isinstance(schema["type"], str) else schema["type"][0]
+            wanted = {"array": "list"}.get(wanted, wanted)
             yield path, f"{brief(instance)} is not {'an' if wanted[0] in 'aeio' else 'a'} {wanted}"
         case "pattern" if "description" in schema:
             yield path, f"{brief(instance)} does not fit. {schema['description']}"

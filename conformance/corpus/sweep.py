@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,9 @@ from typing import Any
 from conformance.corpus.schemas import Schema, branch, brief, canonical, suggestion
 from conformance.ops.fields import Document, InvalidCase
 
+MAX_CASES = 1_000_000
+
+_LIST_INDEX = re.compile("0|[1-9][0-9]{0,8}")
 _NOT_SWEEPABLE = ("id", "op", "sweep")
 
 
@@ -46,27 +50,29 @@ class Sweep:
                         raise ValueError(f"{path} is swept twice")
                     seen.add(path)
                 self._axes.append(_Axis(paths, tuple(_schema_at(schema, p) for p in paths), _rows(values, len(paths))))
-            except (ValueError, OverflowError) as error:
+            except ValueError as error:
                 problems.append((f"sweep.{key}", str(error)))
         if problems:
             raise InvalidCase(problems)
         self.count = math.prod(len(axis.rows) for axis in self._axes)
+        #: The top-level fields that differ between the cases.
+        self.fields = sorted({path.partition(".")[0] for path in seen})
 
     def __iter__(self) -> Iterator[tuple[str, Document]]:
         """Case ids and documents. Unswept parts are shared between them, not copied."""
         for rows in itertools.product(*(axis.assignments() for axis in self._axes)):
-            # Sorted, a field is set before the fields inside it.
-            assignments = sorted(itertools.chain.from_iterable(rows), key=lambda assignment: assignment[0])
+            # Sorted by path, a field is set before the fields inside it.
+            assignments = sorted(itertools.chain.from_iterable(rows))
             document = dict(self._base)
-            for path, _, parts, value in assignments:
-                document[parts[0]] = _with(document.get(parts[0]), parts[1:], value, path)
+            for path, _, (name, *rest), value in assignments:
+                document[name] = _with(document.get(name), rest, value, path) if rest else value
             if assignments:
-                document["id"] += f"[{','.join(label for _, label, _, _ in assignments)}]"
+                document["id"] += f"[{','.join([label for _, label, _, _ in assignments])}]"
             yield document["id"], document
 
 
 def _label(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), sort_keys=True)
+    return str(value) if type(value) in (str, int) else json.dumps(value, separators=(",", ":"), sort_keys=True)
 
 
 def _rows(values: Any, width: int) -> Sequence[Any]:
@@ -75,8 +81,10 @@ def _rows(values: Any, width: int) -> Sequence[Any]:
         rows = range(values["from"], values["to"] + (1 if step > 0 else -1), step)
         if width > 1:
             raise ValueError("a range can sweep only one path")
-        if not len(rows):
-            raise ValueError("the range is empty")
+        if not rows:
+            raise ValueError(f"the range is empty: a step of {step} does not lead from {rows.start} to {values['to']}")
+        if rows[MAX_CASES:]:
+            raise ValueError(f"the range has more values than the limit of {MAX_CASES:,} cases")
         return rows
     for row in values if width > 1 else ():
         if not isinstance(row, list) or len(row) != width:
@@ -90,7 +98,7 @@ def _schema_at(schema: Schema, path: str) -> Schema:
         raise ValueError(f"{parts[0]} cannot be swept")
     for part in parts:
         properties = branch(schema, "object").get("properties", {})
-        if part.isdecimal() and "items" in branch(schema, "array"):
+        if _LIST_INDEX.fullmatch(part) and "items" in branch(schema, "array"):
             schema = branch(schema, "array")["items"]
         elif part in properties:
             schema = properties[part]

@@ -1,12 +1,16 @@
 """Writes vector files in the one canonical formatting."""
 
 import json
+import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from conformance.corpus.loading import FORMAT_VERSION
+from conformance.corpus.reading import parse_int
+from conformance.errors import BadInput
 from conformance.ops.case import Case
 from conformance.ops.fields import Document
 
@@ -35,8 +39,38 @@ def format_json(node: Any, indent: int = 0, lead: int = 0) -> str:
 
 
 def write_vectors(path: Path, vectors: Iterable[Document]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(format_json({"version": FORMAT_VERSION, "vectors": list(vectors)}) + "\n", encoding="utf-8")
+    _write(path, format_json({"version": FORMAT_VERSION, "vectors": list(vectors)}) + "\n")
+
+
+def canonical_text(path: Path) -> str:
+    """Of a valid vector file. Only the layout changes: numbers keep their spelling as whole or not."""
+    return format_json(json.loads(path.read_bytes(), parse_int=parse_int)) + "\n"
+
+
+def reformat(path: Path) -> bool:
+    """Whether the file had to change."""
+    text = canonical_text(path)
+    changed = text.encode() != path.read_bytes()
+    if changed:
+        _write(path, text)
+    return changed
+
+
+def _write(path: Path, text: str) -> None:
+    """A write that fails leaves the old file whole."""
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
+            path.write_bytes(text.encode())
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(text.encode())
+        partial.replace(target)
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        raise BadInput(f"{path}: cannot be written: {error.strerror}") from None
 
 
 def as_vector(case: Case) -> dict[str, Any]:

@@ -85,12 +85,13 @@ class ConvCase(Case):
     def _with_fusion(self, fields: Fields, letters: str) -> Self:
         document, y = fields.document, self.output
         scale_type = DType.FLOAT64 if self.dtype is DType.FLOAT64 else DType.FLOAT32
-        scales = {"result_scale": fields.scalar("result_scale", 1, scale_type)}
-        scales["side_input_scale"] = fields.scalar("side_input_scale", 0, scale_type)
+        scales = {"result_scale": fields.multiplier("result_scale", 1, scale_type)}
+        scales["side_input_scale"] = fields.multiplier("side_input_scale", 0, scale_type)
         for name, scalar in scales.items():
             fields.require(scalar.placement is Placement.HOST, f"{name}.placement", "cuDNN takes host scalars only")
         bias = fields.tensor("bias", y.shape[1:2], DType.FLOAT32 if self.dtype.is_integer else y.dtype)
         if "bias" not in document:
+            fields.limit_implied(bias.size, "bias")
             bias = replace(bias, values=np.zeros(bias.shape, bias.dtype.numpy))
         side_input = None
         if "side_input" in document:
@@ -249,7 +250,8 @@ class ConvCase(Case):
 def _check_shapes(fields: Fields, x: tuple[int, ...], w: tuple[int, ...], groups: int) -> None:
     fields.require(3 <= len(x) <= 5, "input.shape", "needs N, C and 1 to 3 spatial extents")
     fields.require(len(w) == len(x), "filter.shape", f"has {len(w)} axes, but the input has {len(x)}")
-    fields.stop_if_invalid()
+    if not 3 <= len(x) == len(w) <= 5:
+        fields.stop_if_invalid()
     for name, shape in (("input", x), ("filter", w)):
         fields.require(all(shape[2:]), f"{name}.shape", "spatial extents must be at least 1")
     fields.require(w[0] % groups == 0, "groups", f"{groups} does not divide the filter's {w[0]} output channels")
@@ -263,7 +265,8 @@ def _parse_window(fields: Fields, rank: int) -> tuple[WindowAxis, ...]:
     columns = [given.get(name, [default] * rank) for name, default in defaults.items()]
     for name, column in zip(defaults, columns, strict=True):
         fields.require(len(column) == rank, f"window.{name}", f"needs {rank} entries, one for each spatial axis")
-    fields.stop_if_invalid()
+    if any(len(column) != rank for column in columns):
+        fields.stop_if_invalid()
     return tuple(
         WindowAxis(stride, low, high, dilation, base_dilation, reversal)
         for stride, (low, high), dilation, base_dilation, reversal in zip(*columns, strict=True)

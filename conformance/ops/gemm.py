@@ -6,6 +6,7 @@ op(A) is [m, k] and op(B) is [k, n]. D overwrites C unless the vector gives `d`.
 not read. The three `scale` factors exist for float8 only.
 """
 
+import math
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import ClassVar, Self
@@ -89,12 +90,11 @@ class GemmCase(Case):
         else:
             d = replace(c, name="d", alias="c", values=None)
             fields.require(not c.may_overlap, "c", "overlaps itself, so the result needs storage of its own: give d")
-        fields.stop_if_invalid()
 
         scale_type = _scale_type(header)
-        alpha, beta = fields.scalar("alpha", 1, scale_type), fields.scalar("beta", 0, scale_type)
+        alpha, beta = fields.multiplier("alpha", 1, scale_type), fields.multiplier("beta", 0, scale_type)
         row_scalars = tuple(
-            Tensor(name, (m,), scale_type, (1,), values=scale_type.cast(np.resize(_ROW_FACTORS, m) * scalar.value))
+            _row_scalars(fields, name, scalar, m, scale_type)
             for name, scalar in (("alpha", alpha), ("beta", beta))
             if isinstance(document.get(name), dict) and document[name].get("per_row")
         )
@@ -214,15 +214,29 @@ def _scale_type(header: Header) -> DType:
     return DType.FLOAT32 if header.compute is Compute.TFLOAT32 else DType(header.compute.value)
 
 
+def _row_scalars(fields: Fields, name: str, scalar: Scalar, m: int, scale_type: DType) -> Tensor:
+    fields.limit_implied(m, f"{name}.per_row")
+    with np.errstate(all="ignore"):
+        cycle = scale_type.cast(np.array(_ROW_FACTORS) * scalar.value)
+    fields.require(np.isfinite(cycle).all(), name, f"must be finite in {scale_type}, the scale type")
+    return Tensor(name, (m,), scale_type, (1,), values=np.tile(cycle, m // cycle.size + 1)[:m])
+
+
 def _matrix(fields: Fields, name: str, shape: tuple[int, int, int], dtype: DType) -> Matrix:
     given = fields.document.get(name, {})
     row_major, transpose = given.get("order", "column") == "row", given.get("transpose", "N")
     rows_adjacent = row_major == (transpose != "N")
     inner, outer = (shape[1], shape[2]) if rows_adjacent else (shape[2], shape[1])
     ld = given.get("ld", max(inner, 1))
-    fields.require(ld == 0 or ld >= inner, f"{name}.ld", f"is {ld}, but must be at least {inner}, or 0 to broadcast")
+    if 0 < ld < inner:
+        fields.problems.append((f"{name}.ld", f"is {ld}, but must be at least {inner}, or 0 to broadcast"))
+        ld = inner  # what else is wrong can still be found
     batch_stride = given.get("batch_stride", max(ld * outer, inner))
-    fields.require(dtype.is_float8 or "scale" not in given, f"{name}.scale", f"is for float8 only; {name} is {dtype}")
+    scale = 1.0
+    if "scale" in given:
+        scale = fields.number(given["scale"], DType.FLOAT32, f"{name}.scale").real
+        fields.require(dtype.is_float8, f"{name}.scale", f"is for float8 only; {name} is {dtype}")
+        fields.require(math.isfinite(scale), f"{name}.scale", "must be finite in float32")
     return Matrix(
         name,
         shape,
@@ -235,7 +249,7 @@ def _matrix(fields: Fields, name: str, shape: tuple[int, int, int], dtype: DType
         row_major=row_major,
         transpose=transpose,
         ld=ld,
-        scale=float(np.float32(given.get("scale", 1))),
+        scale=scale,
     )
 
 
@@ -251,7 +265,9 @@ def _bias(fields: Fields, header: Header, batch: int, m: int) -> Tensor | None:
     batch_stride = given.get("batch_stride", 0)
     shared = not batch_stride and len(given.get("values", ())) != batch * m
     values = fields.values("bias", (m,) if shared else (batch, m), dtype)
-    values = None if values is None else np.broadcast_to(values, (batch, m))
+    if shared and values is not None:
+        fields.limit_implied((batch - 1) * m, "bias.values")
+        values = np.broadcast_to(values, (batch, m))
     return Tensor(
         "bias", (batch, m), dtype, (batch_stride, 1), given.get("offset", 0), given.get("alias"), values=values
     )

@@ -1,6 +1,6 @@
 """Operands that share memory, through an alias or a zero stride, must also share their values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -9,9 +9,14 @@ from conformance.ops.case import Case
 from conformance.ops.fields import Fields
 from conformance.ops.tensor import Tensor
 
+_SPARSE_RATIO = 16
+_MAX_SPAN = 1 << 62
+
 
 def buffer_owner(case: Case, tensor: Tensor) -> str:
     """The name at the end of a chain of aliases."""
+    if tensor.alias is None:
+        return tensor.name
     aliases = {other.name: other.alias for other in case.tensors}
     name = tensor.name
     for _ in aliases:
@@ -34,13 +39,35 @@ def settle(case: Case, operands: Mapping[str, Array]) -> dict[str, Array]:
     for group in groups.values():
         if len(group) == 1 and not group[0].may_overlap:
             continue
-        memory = np.empty(max(tensor.offset + tensor.span for tensor in group), group[0].dtype.numpy)
-        views = [(tensor, strided_view(memory[tensor.offset :], tensor)) for tensor in group]
-        for tensor, view in views:
-            view[...] = as_stored(tensor, operands[tensor.name])
-        for tensor, view in views:
-            settled[tensor.name] = as_stored(tensor, view).copy()
+        span = max(tensor.offset + tensor.span for tensor in group)
+        sparse = span > _SPARSE_RATIO * sum(tensor.size for tensor in group) + 4096
+        values = [as_stored(tensor, operands[tensor.name]) for tensor in group]
+        stored = _through_addresses(group, values) if sparse else _through_memory(group, values, span)
+        settled.update({tensor.name: as_stored(tensor, one) for tensor, one in zip(group, stored, strict=True)})
     return settled
+
+
+def _through_memory(group: Sequence[Tensor], values: Sequence[Array], span: int) -> list[Array]:
+    memory = np.empty(span, group[0].dtype.numpy)
+    views = [strided_view(memory[tensor.offset :], tensor) for tensor in group]
+    for view, one in zip(views, values, strict=True):
+        view[...] = one
+    return [view.copy() for view in views]
+
+
+def _through_addresses(group: Sequence[Tensor], values: Sequence[Array]) -> list[Array]:
+    """The same with no memory for the gaps, which a huge stride or offset makes too large to hold."""
+    addresses = []
+    for tensor in group:
+        steps = (
+            index * stride for index, stride in zip(np.indices(tensor.shape, sparse=True), tensor.strides, strict=True)
+        )
+        addresses.append(np.broadcast_to(sum(steps, np.int64(tensor.offset)), tensor.shape).ravel())
+    distinct, places = np.unique(np.concatenate(addresses), return_inverse=True)
+    memory = np.empty(distinct.size, group[0].dtype.numpy)
+    memory[places] = np.concatenate([one.ravel() for one in values])
+    parts = np.split(memory[places], np.cumsum([tensor.size for tensor in group[:-1]], dtype=int))
+    return [part.reshape(tensor.shape) for part, tensor in zip(parts, group, strict=True)]
 
 
 def strided_view(elements: Array, tensor: Tensor) -> Array:
@@ -56,30 +83,42 @@ def as_stored(tensor: Tensor, values: Array) -> Array:
 
 
 def check_sharing(case: Case, fields: Fields) -> None:
-    by_name = {tensor.name: tensor for tensor in case.tensors}
     for tensor in case.outputs:
         fields.require(not tensor.may_overlap, tensor.name, "the result's elements overlap in memory")
-    for tensor in case.tensors:
-        if tensor.alias is None:
-            continue
+    _check_aliases(case, fields)
+    _check_given_values(case, fields)
+
+
+def _check_aliases(case: Case, fields: Fields) -> None:
+    by_name = {tensor.name: tensor for tensor in case.tensors}
+    aliased = [tensor for tensor in by_name.values() if tensor.alias is not None]
+    if not aliased:
+        return
+    for tensor in aliased:
         path, others = f"{tensor.name}.alias", sorted(set(by_name) - {tensor.name})
         if fields.require(tensor.alias in others, path, f"{tensor.alias!r} is not one of {', '.join(others)}"):
-            owner = by_name[tensor.alias]
+            owner = by_name[str(tensor.alias)]
             fields.require(owner.dtype is tensor.dtype, path, f"{owner.name} is {owner.dtype}, not {tensor.dtype}")
     fields.stop_if_invalid()
-    for tensor in case.tensors:
+    for tensor in aliased:
         fields.require(by_name[buffer_owner(case, tensor)].alias is None, f"{tensor.name}.alias", "goes in a circle")
     fields.stop_if_invalid()
     for result in case.outputs:
+        owner_name = buffer_owner(case, result)
         for tensor in case.inputs:
-            if buffer_owner(case, tensor) == buffer_owner(case, result):
+            if buffer_owner(case, tensor) == owner_name:
                 fields.require(
                     tensor.name in case.overwritable
                     and (tensor.strides, tensor.offset) == (result.strides, result.offset),
                     f"{(tensor if tensor.alias else result).name}.alias",
                     f"the result cannot overwrite {tensor.name}",
                 )
+
+
+def _check_given_values(case: Case, fields: Fields) -> None:
     given = {tensor.name: tensor.values for tensor in case.inputs if tensor.values is not None}
+    for tensor in case.inputs if given else ():
+        fields.require(tensor.name not in given or tensor.span < _MAX_SPAN, tensor.name, "spans more than any memory")
     if given and not fields.problems and shares_memory(case):
         for name, values in settle(case, given).items():
             same = values.tobytes() == given[name].tobytes()

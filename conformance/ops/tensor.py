@@ -51,11 +51,11 @@ class Tensor:
     def may_overlap(self) -> bool:
         """False if each axis steps over everything inside it."""
         inner = 1
-        for axis in reversed(self.axis_order):
-            if self.shape[axis] > 1:
-                if self.strides[axis] < inner:
+        for stride, extent in sorted(zip(self.strides, self.shape, strict=True)):
+            if extent > 1:
+                if stride < inner:
                     return self.size > 0
-                inner += (self.shape[axis] - 1) * self.strides[axis]
+                inner += (extent - 1) * stride
         return False
 
     def is_packed_in(self, order: Sequence[int]) -> bool:
@@ -73,5 +73,5 @@ def packed_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = step
-        step *= max(shape[axis], 1)
+        step *= shape[axis] or 1
     return tuple(strides)
