@@ -1,3 +1,72 @@
-from conformance.commands.shared import Command
+"""`conformance doctor`."""
 
-COMMANDS: dict[str, Command] = {}
+import json
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from conformance.backends.registry import BackendSpec, signs_of_a_gpu
+from conformance.commands.shared import STACK_FLAGS, Command, say, with_flags
+from conformance.corpus.loading import cases_of
+from conformance.errors import NoUsableDevice
+from conformance.reporting.record import Status
+from conformance.reporting.stack import describe_stack, version_mismatches
+from conformance.running.options import RunOptions
+
+_DIAGNOSIS_SECONDS = 180
+_TINY: dict[str, Any] = {"dtype": "float32", "data": "exact", "algorithms": "default", "runtime_compiled": False}
+_TRIALS = (
+    {"id": "gemm", "op": "gemm", "m": 8, "n": 8, "k": 8, **_TINY},
+    {"id": "conv", "op": "conv", "input": {"shape": [1, 4, 5, 5]}, "filter": {"shape": [4, 4, 2, 2]}, **_TINY},
+)
+
+
+@with_flags(*STACK_FLAGS)
+def doctor(options: RunOptions) -> None:
+    """Show the stack that a run would test, or explain why it cannot start."""
+    spec = options.spec
+    if options.backend.lower() == "auto":
+        say(f"auto takes {spec.name}: {'; '.join(signs_of_a_gpu()) or 'this machine shows no sign of an NVIDIA GPU'}")
+    if spec.name == "cuda":
+        _diagnose_cuda(spec)
+    with options.supervisor() as supervisor:
+        say(_facts(supervisor.environment))
+        if mismatches := version_mismatches(supervisor.environment, options.required_versions):
+            raise NoUsableDevice(f"not the stack that was asked for: {'; '.join(mismatches)}")
+        for case in cases_of(_TRIALS):
+            result = supervisor.run(case)
+            say(f"a small {case.id}: {result.status}")
+            if result.status not in (Status.PASS, Status.UNSUPPORTED):
+                causes = [f"{check.algorithm or check.api}: {finding.message}" for check, finding in result.findings]
+                raise NoUsableDevice("; ".join(causes) or result.reason)
+        say(f"ready: {describe_stack(spec.name, supervisor.environment)}")
+
+
+def _diagnose_cuda(spec: BackendSpec) -> None:
+    command = [sys.executable, "-m", "conformance.backends.cuda.diagnosis", json.dumps(dict(spec.library_folders))]
+    try:
+        process = subprocess.run(command, capture_output=True, timeout=_DIAGNOSIS_SECONDS, check=False)
+        output, ending = process.stdout, f"exited with status {process.returncode}" if process.returncode else ""
+    except subprocess.TimeoutExpired as hang:
+        output, ending = hang.stdout or b"", f"gave no answer in {_DIAGNOSIS_SECONDS} s"
+    steps = [json.loads(line) for line in output.splitlines() if line.startswith(b'{"step"')]
+    for step in steps:
+        if "found" in step:
+            say(f"{step['step']}: {step['found']}")
+        elif "problem" in step:
+            raise NoUsableDevice(f"{step['step']}: {step['problem']}\nto fix it: {step['advice']}")
+    if ending:
+        raise NoUsableDevice(f"{steps[-1]['step'] if steps else 'start'}: the process that tried it {ending}")
+
+
+def _facts(environment: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for name, value in environment.items():
+        if isinstance(value, dict) and value:
+            yield from _facts(value, f"{prefix}{name}.")
+        else:
+            shown = ", ".join(map(str, value)) if isinstance(value, list | dict) else value
+            yield f"{prefix}{name}: {'none' if shown in (None, '') else shown}"
+
+
+COMMANDS: dict[str, Command] = {"doctor": doctor}

@@ -16,8 +16,8 @@ def _arithmetic(
 ) -> Arithmetic:
     tensor_cores = tensor_cores and case.dtype is not DType.FLOAT64  # double-precision ones round to nearest
     inputs: Precision | None = TFLOAT32 if tensor_cores and case.dtype is DType.FLOAT32 else None
-    if transform is not Transform.NONE and case.dtype.itemsize == 2:
-        inputs = case.dtype.precision  # the transformed operands are stored in the element type
+    if tensor_cores and transform is not Transform.NONE and case.dtype.itemsize == 2:
+        inputs = case.dtype.precision  # the transformed operands enter the tensor cores in the element type
     narrow_sums = narrow_sums and not case.dtype.is_integer
     return Arithmetic(
         case.compute.accumulator,
@@ -46,9 +46,9 @@ def legacy_arithmetic(case: ConvCase, label: str, math: MathType) -> Arithmetic:
         case,
         tensor_cores=math is not MathType.FMA_MATH,
         transform=transform,
-        narrow_sums=label.startswith("algo_"),
+        narrow_sums=label == "algo_0" or (label == "algo_1" and case.dtype is DType.FLOAT16),
         deterministic=label not in _NONDETERMINISTIC.get(case.kind, ()),
-        nan=case.kind is not ConvKind.FORWARD_ACTIVATION,
+        nan=case.kind is not ConvKind.FORWARD_ACTIVATION and label != "winograd_nonfused",
     )
 
 

@@ -19,7 +19,7 @@ from conformance.backends.cuda.cudnn_backend import (
 )
 from conformance.backends.cuda.device import Deferred, Device, Launch
 from conformance.backends.cuda.names import GraphName
-from conformance.backends.lowering.layouts import Relaid
+from conformance.backends.lowering.layouts import Relaid, has_standard_layout, is_channels_last
 from conformance.backends.lowering.pad_insertion import PadInsertion, graph_api_can_express, needs_pad_insertion
 from conformance.backends.protocol import Algorithm, Call, Lowering, Offer, Unsupported
 from conformance.numerics.dtypes import DType
@@ -37,7 +37,11 @@ def offer(device: Device, case: ConvCase) -> Offer:
         forms.append(PadInsertion(case, keep_reversal=True))
     search = _Search(device, case)
     for lowering in forms:
-        search.add(lowering, padded=lowering is not None)
+        if has_standard_layout(case.filter):
+            search.add(lowering, padded=lowering is not None)
+        else:  # the engines accept any filter strides, and then read the filter as packed all the same
+            repacked = Relaid(case, lowering, is_channels_last(case, case.input), ["filter"])
+            search.add(repacked, lowering is not None, "filter repacked")
     if not search.algorithms:  # the runtime-fusion engines, for one, take only NHWC
         padded = needs_pad_insertion(case) or any(axis.reversed for axis in case.window)
         names = [tensor.name for tensor in case.tensors if tensor.name != "bias"]
@@ -86,6 +90,8 @@ class _Graph:
             if str(name) in found or behaviour & _REORDERED or not self._admits(notes):
                 continue
             compiled = BehaviorNote.RUNTIME_COMPILATION in behaviour
+            if name.multiplied and not compiled:
+                continue  # these take a scale as a device vector, and would dereference our host scalar
             if compiled and not header.runtime_compiled and not (with_default and "default" in header.algorithms):
                 with_default = False  # it may well be the default, and no other should be called that
                 continue

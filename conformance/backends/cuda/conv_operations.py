@@ -98,8 +98,9 @@ class OperationGraph:
         return self._tensor(uid, tensor.dtype, dimensions or conv_shapes.dimensions(tensor), tensor.alignment)
 
     def _virtual(self) -> int:
-        dimensions = conv_shapes.dimensions(self._case.output)
-        return self._tensor(next(self._ids), self._wide, dimensions, _LARGEST_ALIGNMENT, Attribute.TENSOR_IS_VIRTUAL)
+        """With the result's alignment: precompiled engines write to it in a virtual tensor's place."""
+        dimensions, alignment = conv_shapes.dimensions(self._case.output), self._case.output.alignment
+        return self._tensor(next(self._ids), self._wide, dimensions, alignment, Attribute.TENSOR_IS_VIRTUAL)
 
     def _convolve(self, output: int, alpha: float) -> None:
         case, axes = self._case, conv_shapes.window_axes(self._case)

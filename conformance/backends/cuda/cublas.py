@@ -101,11 +101,12 @@ def statuses() -> Iterator[None]:
 def declared(case: GemmCase, tensor_cores: bool, sums_in_output_type: bool) -> Arithmetic:
     precision = case.dtype.precision
     tf32 = case.compute is Compute.TFLOAT32 and precision is FLOAT32
-    tensor_cores = tensor_cores and (tf32 or precision not in (FLOAT32, FLOAT64))
+    # The compute type is what admits TF32: some kernels that use it do not say so in their flags.
+    tensor_cores = tf32 or (tensor_cores and precision not in (FLOAT32, FLOAT64))
     narrow = sums_in_output_type and not case.output_dtype.is_integer
     return Arithmetic(
         FLOAT8_ACCUMULATOR if case.dtype.is_float8 else case.compute.accumulator,
-        inputs=TFLOAT32 if tf32 and tensor_cores else None,
+        inputs=TFLOAT32 if tf32 else None,
         partial_sums=case.output_dtype.precision if narrow else None,
         truncates=tensor_cores,
     )

@@ -21,7 +21,7 @@ from conformance.ops.fields import Placement
 from conformance.ops.gemm import GemmCase, Matrix
 
 _HEURISTIC_RESULTS = 16
-_SAMPLED_AN_ID, _TRIES_AN_ID = 2, 48
+_SAMPLED_AN_ID, _TRIES_AN_ID = 3, 96
 _EPILOGUES = {Activation.IDENTITY: "", Activation.RELU: "RELU", Activation.GELU: "GELU"}
 
 

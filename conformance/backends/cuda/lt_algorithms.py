@@ -16,10 +16,10 @@ from conformance.numerics.stream import Stream
 #: The compute type, the scale type, and the types of A, B, C and D.
 Types = tuple[int, int, int, int, int, int]
 
-_CONFIGURATIONS_AN_ID = 192
+_CONFIGURATIONS_AN_ID = 512
 _SPLITS = (1, 1, 1, 2, 3, 4, 5, 8, 9, 16)
 _CLUSTERS = ("SHAPE_1x1x1", "SHAPE_1x1x1", "SHAPE_2x1x1", "SHAPE_1x2x1", "SHAPE_2x2x1", "SHAPE_4x1x1")
-_TENSOR_OP_FLAGS = 0xFE
+_OPERATION_FLAGS, _FMA = 0xFF, 0x1
 
 
 def _configured(algo: Array, name: str) -> int:
@@ -85,7 +85,7 @@ def describe(raw: bytes) -> LtAlgorithm:
         swizzle=_configured(algo, "CTA_SWIZZLING"),
         custom=_configured(algo, "CUSTOM_OPTION"),
     )
-    return LtAlgorithm(algo, name, bool(_capability(algo, "NUMERICAL_IMPL_FLAGS")[0] & _TENSOR_OP_FLAGS))
+    return LtAlgorithm(algo, name, _capability(algo, "NUMERICAL_IMPL_FLAGS")[0] & _OPERATION_FLAGS != _FMA)
 
 
 class Family:
@@ -109,18 +109,19 @@ class Family:
             "CTA_SWIZZLING": range(self._has("CTA_SWIZZLING_SUPPORT") + 1),
             "CUSTOM_OPTION": range(self._has("CUSTOM_OPTION_MAX") + 1),
         }
-        draws = Stream("cublaslt", identifier).words((_CONFIGURATIONS_AN_ID, len(self._choices))).tolist()
-        self.sample = list(dict.fromkeys(map(self._configuration, [[0] * len(self._choices), *draws])))
+        draws = Stream("cublaslt", identifier).words((_CONFIGURATIONS_AN_ID, len(self._choices)))
+        draws[0] = 0  # the plainest configuration
+        counts = np.array([len(options) for options in self._choices.values()], np.uint64)
+        self.sample = list(
+            dict.fromkeys(map(self._configuration, dict.fromkeys(map(tuple, (draws % counts).tolist()))))
+        )
 
     def _has(self, name: str) -> int:
         return _capability(self._plain, name)[0]
 
-    def _configuration(self, draws: list[int]) -> bytes:
+    def _configuration(self, picks: tuple[int, ...]) -> bytes:
         algo = self._plain.copy()
-        chosen = {
-            name: options[draw % len(options)]
-            for (name, options), draw in zip(self._choices.items(), draws, strict=True)
-        }
+        chosen = {name: options[pick] for (name, options), pick in zip(self._choices.items(), picks, strict=True)}
         if chosen["SPLITK_NUM"] == 1:
             chosen["REDUCTION_SCHEME"] = 0
         for name, setting in chosen.items():
