@@ -9,8 +9,8 @@ from conformance.numerics.recipes import RECIPE_VERSION, DataPlan, Recipe, Role,
 from conformance.numerics.stream import Stream
 from conformance.ops.case import Case
 
-#: Recipes whose values an arithmetic copy (1 * x + 0) may change.
-FRAGILE_RECIPES = (Recipe.NAN, Recipe.INFINITY, Recipe.SUBNORMAL)
+#: Recipes whose values an arithmetic copy (1 * x + 0) leaves as they are.
+ORDINARY_RECIPES = frozenset({Recipe.EXACT, Recipe.DENSE, Recipe.ONES, Recipe.NORMAL, Recipe.POSITIVE})
 
 
 def moved_plan(case: Case) -> DataPlan:

@@ -1,0 +1,1 @@
+"""Kernels of the kind that a compiler such as XLA emits, and the code that plans, compiles and launches them."""
