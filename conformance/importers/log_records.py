@@ -7,7 +7,7 @@ from conformance.importers.entries import Unreadable, integer, integers, quoted,
 
 HEADING = re.compile(r"([IWE])! (cudnn|cublas) \(v[^)]*\) function (?:\w+ )?(\w+)\(", re.IGNORECASE)
 _ARGUMENT = re.compile(r"i!( +)([^:]*):(.*)")
-_ATTRIBUTE = re.compile(r"(\w+)=([^;]*)")
+_ATTRIBUTE = re.compile(r"\b(\w+)=([^;]*)")
 _ADDRESS = re.compile(r"(?:POINTER \(IN HEX:0x)?(?:(?:0x)?([0-9a-f]{1,16})|\(nil\)|NULL(?:_PTR)?)\)?", re.IGNORECASE)
 
 

@@ -1,0 +1,175 @@
+import gzip
+
+import pytest
+
+from tests.importers import texts
+from tests.importers.texts import BIAS, FLOAT, Y, convolution, cublas, execute, gemm, legacy, lt, status, tensor
+
+CONV = {
+    "op": "conv",
+    "kind": "forward",
+    "dtype": "float32",
+    "input": {"shape": [2, 8, 10, 12], "layout": "NHWC"},
+    "filter": {"shape": [16, 4, 3, 1], "layout": "OHWI", "offset": 4},
+    "output": {"shape": [2, 16, 5, 12], "layout": "NHWC"},
+    "groups": 2,
+    "window": {"stride": [2, 1], "padding": [[1, 1], [0, 0]]},
+}
+GEMM = {"op": "gemm", "dtype": "float32", "m": 8, "n": 6, "k": 4, "a": {"transpose": "T", "ld": 16}, "b": {"offset": 2}}
+PLAIN_GRAPH = execute(convolution(tensor(3, Y)))
+
+
+@pytest.mark.parametrize(
+    ("log", "differences"),
+    [
+        (legacy(), {}),
+        (PLAIN_GRAPH, {}),
+        (legacy(math="DEFAULT"), {"compute": "tfloat32"}),
+        (execute(convolution(tensor(3, Y)), tensor_core=True), {"compute": "tfloat32"}),
+        (legacy("cudnnConvolutionBackwardData", ("dx", "w", "dy")), {"kind": "backward_input"}),
+        (legacy("cudnnConvolutionBackwardFilter", ("x", "dw", "dy")), {"kind": "backward_filter"}),
+        (
+            execute(convolution(tensor(3, Y), low=(0, 0), high=(1, 0))),
+            {"window": {"stride": [2, 1], "padding": [[0, 1], [0, 0]]}},
+        ),
+        (
+            legacy(x={"dimA": [2, 8, 10, 12], "strideA": [1920, 1, 192, 16]}),
+            {"input": {"shape": [2, 8, 10, 12], "strides": [1920, 1, 192, 16]}},
+        ),
+    ],
+    ids=["legacy", "graph", "legacy-tf32", "graph-tf32", "data", "filter", "asymmetric", "gaps"],
+)
+def test_convolution_keeps_its_layouts_alignment_and_precision(imported, log, differences):
+    assert imported(log).problems == [CONV | differences]
+
+
+def test_legacy_and_graph_fusions_give_one_vector(imported):
+    call = legacy(
+        "cudnnConvolutionBiasActivationForward",
+        alpha1=1,
+        alpha2=0.5,
+        zDesc=("descriptor", {"dataType": FLOAT, **Y}),
+        zData="0x9000",
+        biasDesc=("descriptor", {"dataType": FLOAT, **BIAS}),
+        bias="0xa000",
+        activationDesc=("descriptor", {"mode": "CUDNN_ACTIVATION_RELU (1)"}),
+    )
+    fused = {"kind": "forward_activation", "bias": {}, "side_input": {}, "side_input_scale": 0.5, "activation": "relu"}
+    assert imported(texts.fused_graph(ReluUpperClip="1.79769e+308"), call).problems == [CONV | fused]
+    assert imported(call.replace("0x9000", hex(texts.BASE + 0x2000))).vectors[0]["output"]["alias"] == "side_input"
+    assert imported(texts.fused_graph(ReluUpperClip=6)).vectors[0]["activation"] == "relu6"
+
+
+def test_a_fusion_that_vectors_lack_leaves_the_convolution_and_says_so(imported):
+    result = imported(texts.fused_graph("SWISH_FWD"))
+    assert result.problems == [CONV | {"support": "optional"}]
+    assert "the convolution alone" in result.vectors[0]["description"]
+
+
+def test_scaling_of_an_unfused_call_is_written_down(imported):
+    assert "in place of 1 and 2" in imported(legacy(beta="2.000000")).vectors[0]["description"]
+
+
+def test_a_status_belongs_to_its_own_threads_call(imported):
+    failing = execute(convolution(tensor(3, Y)), thread=2, tensor_core=True)
+    ends = status("cudnnBackendExecute", "NOT_SUPPORTED", thread=2) + status("cudnnBackendExecute")
+    result = imported(failing + PLAIN_GRAPH + ends)
+    assert result.problems == [CONV]
+    assert "in1: line 1: cudnnBackendExecute returned an error" in result.err
+
+
+def test_the_graph_that_carries_out_a_legacy_call_is_not_a_second_problem(imported):
+    result = imported(legacy(math="DEFAULT") + PLAIN_GRAPH + status("cudnnBackendExecute"))
+    assert result.problems == [CONV | {"compute": "tfloat32"}]
+
+
+def test_other_operations_are_listed(imported):
+    attention = execute(("CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR", {}))
+    others = texts.cudnn("cudnnBatchNormalizationBackward", {}) + cublas("cublasSgemv_v2") + cublas("cublasGetStream")
+    result = imported(attention + others + legacy())
+    assert all(name in result.err for name in ("graph of matmul", "BatchNormalizationBackward", "cublasSgemv_v2"))
+    assert "3 skipped" in result.out
+
+
+def test_each_handle_has_its_own_state(imported):
+    result = imported(
+        cublas("cublasSetWorkspace_v2", 1, workspaceSizeInBytes=4096)
+        + cublas("cublasSetPointerMode_v2", 2, mode="CUBLAS_POINTER_MODE_DEVICE(1)")
+        + cublas("cublasSetMathMode", 2, mode="CUBLAS_TF32_TENSOR_OP_MATH | CUBLAS_MATH_DISALLOW_REDUCED(19)")
+        + gemm(1, handle=1)
+        + gemm(2, handle=2)
+        + gemm(3, handle=1, process=2)
+        + cublas("cublasSetStream_v2", 1)
+        + gemm(4, handle=1)
+        + cublas("cublasDestroy_v2", 2)
+        + gemm(5, handle=2)
+    )
+    on_device = {"alpha": {"value": 1, "placement": "device"}, "beta": {"value": 0, "placement": "device"}}
+    states = [{"workspace": 4096}, {"compute": "tfloat32", **on_device}, {}, {}, {}]
+    assert result.problems == [GEMM | {"m": m} | state for m, state in enumerate(states, 1)]
+    assert ["library's own" in one["description"] for one in result.vectors] == [False, True, True, True, True]
+
+
+def test_types_and_batch_strides_of_the_ex_calls(imported):
+    types = {"Atype": "CUDA_R_16F(2)", "Btype": "CUDA_R_16F(2)", "Ctype": "CUDA_R_32F(0)"}
+    batch = {"strideA": 128, "strideB": 0, "strideC": 64, "batchCount": 3, "computeType": "CUBLAS_COMPUTE_32F(68)"}
+    storage = {"b": {"batch_stride": 0, "offset": 4}, "c": {"batch_stride": 64}}
+    result = imported(gemm(function="cublasGemmStridedBatchedEx_64", **types, **batch))
+    assert result.problems == [GEMM | {"dtype": "float16", "output_dtype": "float32", "batch": 3} | storage]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_call_in_both_logs_is_one_vector_with_the_handles_workspace_and_lts_beta(imported, order):
+    logs = [cublas("cublasSetWorkspace_v2", workspaceSizeInBytes=4096) + gemm(), lt("cublasLtSSSMatmul", beta="?")]
+    result = imported(*logs[::order])
+    assert result.problems == [GEMM | {"workspace": 4096, "beta": 1}]
+    assert all(words in result.vectors[0]["description"] for words in ("Seen once", "alpha is 1", "beta is 1"))
+
+
+def test_a_direct_lt_call_stays_apart_from_a_cublas_call_of_the_same_shape(imported):
+    assert sorted(case.workspace for case in imported(gemm() + lt()).cases) == [0, 32 << 20]
+
+
+@pytest.mark.parametrize(
+    ("call", "differences"),
+    [
+        ({"d": 0x900, "beta": "1"}, {"d": {}, "beta": 1}),
+        ({"settings": "epilogue=EPILOGUE_GELU_BIAS biasPointer=0x7f10"}, {"bias": {"offset": 4}, "epilogue": "gelu"}),
+        (
+            {"settings": "pointerMode=ALPHA_DEVICE_VECTOR_BETA_HOST"},
+            {"alpha": {"value": 1, "placement": "device", "per_row": True}},
+        ),
+        (
+            {"dtype": "R_8F_E4M3", "settings": "aScalePointer=0x10 fastAccumulationFlag=1"},
+            {"dtype": "float8_e4m3fn", "output_dtype": "bfloat16", "b": {"offset": 8}, "fast_accumulation": True},
+        ),
+    ],
+)
+def test_lt_settings(imported, call, differences):
+    assert imported(lt(**call)).problems == [GEMM | {"workspace": 0} | differences]
+
+
+@pytest.mark.parametrize("last", [gemm(9), lt(m=9), legacy()], ids=["cublas", "lt", "cudnn"])
+def test_a_log_that_is_cut_off_gives_what_came_before(imported, last):
+    result = imported(gemm() + last[: len(last) // 2])
+    assert result.problems == [GEMM]
+    assert f"in1: line {gemm().count(chr(10)) + 1}: " in result.err
+    assert "cut off" in result.err
+
+
+def test_a_compressed_log_that_is_cut_off(imported):
+    result = imported(gzip.compress((gemm() * 50).encode())[:-12])
+    assert result.problems == [GEMM]
+    assert "the compressed file is cut off" in result.err
+
+
+def test_calls_whose_lines_are_mixed_are_not_guessed_at(imported):
+    pairs = zip(gemm(20).splitlines(keepends=True), gemm(30).splitlines(keepends=True), strict=True)
+    result = imported("".join(map("".join, pairs)) + gemm())
+    assert result.problems == [GEMM]
+    assert "lines of two calls are mixed" in result.err
+
+
+def test_all_three_logs_amid_the_programs_output(imported):
+    result = imported("epoch 1, loss 0.5\n" * 5000 + legacy() + "step 2\n" + gemm() + lt("cublasLtSSSMatmul"))
+    assert result.problems == [CONV, GEMM]
