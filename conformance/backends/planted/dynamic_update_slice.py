@@ -32,8 +32,8 @@ def _reading_start(misread: Callable[[Array, Array], Array]) -> Callable[[Call],
 
 def _cut_at_the_end(call: Call) -> None:
     case = _case(call)
-    box = call.buffers["output"].view()[(*(slice(max(at, 0), None) for at in case.start), ...)]
-    common = (*map(slice, map(min, box.shape, case.update.shape)), ...)
+    box = call.buffers["output"].view()[tuple(slice(max(at, 0), None) for at in case.start)]
+    common = tuple(slice(min(room, extent)) for room, extent in zip(box.shape, case.update.shape, strict=True))
     box[common] = call.buffers["update"].load()[common]
 
 
@@ -63,7 +63,7 @@ FAULTS = [
     Planted("negative_start_wraps", _reading_start(lambda start, shape: np.where(start < 0, start + shape, start))),
     Planted("start_unsigned", _reading_start(lambda start, shape: np.where(start < 0, shape, start))),
     Planted("start_cut_to_32_bits", _reading_start(lambda start, shape: start.astype(np.int32))),
-    Planted("update_cut_at_the_end", _cut_at_the_end),
+    Planted("update_cut_at_the_end", _cut_at_the_end, applies=lambda case: bool(case.start)),
     Planted("rows_taken_as_adjacent", _as_one_stretch),
     Planted("neighbours_overwritten", _whole_words, applies=lambda case: case.dtype.itemsize < 4),
 ]
