@@ -14,9 +14,9 @@ MANY = {"id": "good", "sweep": {"k": {"from": 1, "to": 7}}}
 _SERVER = """
 from execnet.gateway_base import get_execmodel
 from execnet.script import socketserver
-listener = socketserver.bind_and_listen("127.0.0.1:0", get_execmodel("thread"))
+socketserver.execmodel = get_execmodel("thread")
+listener = socketserver.bind_and_listen("127.0.0.1:0", socketserver.execmodel)
 print(listener.getsockname()[1], flush=True)
-socketserver.debug = 0
 socketserver.startserver(listener)
 """
 

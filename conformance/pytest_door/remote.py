@@ -185,6 +185,7 @@ class Worker(Door):
     def outcome_of(self, case: Case) -> Outcome:
         result = None
         if self._supervisor and case.id not in self._finished and not self.session.shouldstop:
+            self._finished.add(case.id)  # a plugin that reruns failed tests must not replace a failure
             try:
                 result = self._supervisor.run(case)
             except Stopped:

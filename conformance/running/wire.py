@@ -19,4 +19,5 @@ def pack(check: Check) -> Row:
 
 def unpack(row: Row) -> Check:
     """The same few names recur in every check, and are kept once."""
-    return Check(*[sys.intern(value) if type(value) is str else value for value in row])
+    values: list[Any] = [sys.intern(value) if type(value) is str else value for value in row]
+    return Check(*values)
