@@ -1,12 +1,13 @@
 """Convolution in float64, straight from the index formula in `window`.
 
-Each kind gathers rows of channels through a table of live taps and hands blocks of them to BLAS.
-Nothing is padded or dilated in memory, so this shares no step with pad insertion.
+For a block of outputs, the elements that each tap reads are laid out as a matrix, and BLAS does the
+sums. Nothing is padded or dilated in memory, so this shares no step with pad insertion.
 """
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,110 +16,171 @@ from conformance.numerics.stream import Shape
 from conformance.ops.window import WindowAxis
 
 Window = Sequence[WindowAxis]
+Box = tuple[slice, ...]
 
-_BLOCK_ELEMENTS = 1 << 21
-_NOT_LIVE = -(1 << 60)  # stays negative when the offsets of three axes are added
+# A block stays in the cache if it can, and otherwise grows until BLAS has enough columns to run well.
+_CACHED_ELEMENTS = 1 << 16
+_BLOCK_ELEMENTS = 1 << 22
+_ENOUGH_COLUMNS = 800
 
 
 def forward(x: Array, w: Array, window: Window, groups: int) -> Array:
     """y[n,f,o] = sum of x[n,j,i] * w[f,c,t] over c and the live taps t."""
-    tables = _input_tables(x.shape[2:], w.shape[2:], window)
-    extents = [len(table) for table in tables]
-    features, per_group = w.shape[0] // groups, math.prod(w.shape[1:])
-    weights = np.moveaxis(w, 1, -1).reshape(groups, features, per_group).transpose(0, 2, 1)
-    return _from_rows(_gather_and_multiply(_as_rows(x, groups), x.shape, tables, weights), x.shape[0], extents)
+    y = np.zeros((len(x), len(w), *map(WindowAxis.output_extent, window, x.shape[2:], w.shape[2:])))
+    inputs, weights, outputs = _by_group(x, groups), _as_matrices(w, groups), _by_group(y, groups)
+    for block in _blocks(x.shape, w.shape, window, groups):
+        _multiply_into(outputs[block.outputs], weights[block.groups], block.gather(inputs))
+    return y
 
 
 def backward_filter(x: Array, dy: Array, filter_shape: Shape, window: Window, groups: int) -> Array:
     """dw[f,c,t] = sum of dy[n,f,o] * x[n,j,i] over n and the outputs o where t is live."""
-    tables = _input_tables(x.shape[2:], filter_shape[2:], window)
-    gradients = _as_rows(dy, groups)[:, 1:].transpose(0, 2, 1)
-    total = np.zeros((groups, filter_shape[0] // groups, math.prod(filter_shape[1:])))
-    for rows, patches in _patches(_as_rows(x, groups), x.shape, tables):
-        total += gradients[:, :, rows] @ patches
-    return np.moveaxis(total.reshape(filter_shape[0], *filter_shape[2:], filter_shape[1]), -1, 1)
+    dw = np.zeros(filter_shape)
+    inputs, totals, gradients = _by_group(x, groups), _as_matrices(dw, groups), _by_group(dy, groups)
+    for block in _blocks(x.shape, filter_shape, window, groups):
+        left, right = _flat(gradients[block.outputs]), block.gather(inputs).swapaxes(1, 2)
+        if block.is_first_of_its_groups:
+            np.matmul(left, right, out=totals[block.groups])
+        else:
+            totals[block.groups] += left @ right
+    return dw
 
 
 def backward_input(dy: Array, w: Array, input_shape: Shape, window: Window, groups: int) -> Array:
     """dx[n,j,i] = sum of dy[n,f,o] * w[f,c,t] over f and the pairs (o, t) that read i."""
-    batch, channels, *extents = input_shape
-    source = _as_rows(dy, groups)
-    grouped = w.reshape(groups, w.shape[0] // groups, *w.shape[1:])
-    weights = np.moveaxis(grouped, (1, 2), (-2, -1))
-    dx = np.zeros((batch, *extents, channels))
-    phases = map(_phases, window, extents, w.shape[2:], dy.shape[2:])
-    for phase in itertools.product(*map(list, phases)):
-        positions, taps, tables = zip(*phase, strict=True)
-        chosen = weights
-        for axis, live in enumerate(taps, 1):
-            chosen = chosen if len(live) == chosen.shape[axis] else chosen.take(live, axis)
-        matrix = chosen.reshape(groups, math.prod(chosen.shape[1:-1]), w.shape[1])
-        rows = _gather_and_multiply(source, dy.shape, tables, matrix)
-        dx[(slice(None), *positions)] = np.moveaxis(_from_rows(rows, batch, [len(t) for t in tables]), 1, -1)
-    return np.moveaxis(dx, -1, 1)
+    dx = np.zeros(input_shape)
+    totals, weights, gradients = _by_group(dx, groups), _as_matrices(w, groups).swapaxes(1, 2), _by_group(dy, groups)
+    for block in _blocks(input_shape, w.shape, window, groups):
+        block.scatter(totals, weights[block.groups], _flat(gradients[block.outputs]))
+    return dx
 
 
-def _tap_offsets(axis: WindowAxis, taps: int) -> Array:
-    order = np.arange(taps)
-    return (order[::-1] if axis.reversed else order) * axis.dilation - axis.low
+@dataclass(frozen=True)
+class _Block:
+    """Some groups, some of the batch and a box of output positions."""
+
+    groups: slice
+    batch: slice
+    positions: Box
+    #: Each tap that is live somewhere in the box, where in the box, and the input elements that it reads there.
+    taps: list[tuple[int, Box, Box]]
+    #: Scratch of [group, channel, tap, batch, position...]. It is 0 where a tap is not live.
+    patches: Array
+
+    @property
+    def outputs(self) -> Box:
+        return (self.groups, slice(None), self.batch, *self.positions)
+
+    @property
+    def is_first_of_its_groups(self) -> bool:
+        return not any(part.start for part in (self.batch, *self.positions))
+
+    def _sole_reads(self, inputs: Array) -> Array | None:
+        """With one tap that is live everywhere, the patches are a view of the input."""
+        if self.patches.shape[2] != 1 or not self.taps:
+            return None
+        view = inputs[self.groups, :, self.batch, *self.taps[0][2]]
+        return view if view.size == self.patches.size else None
+
+    def gather(self, inputs: Array) -> Array:
+        """[group, channel * tap, batch * position]."""
+        if (view := self._sole_reads(inputs)) is not None:
+            return _flat(view)
+        for tap, live, reads in self.taps:
+            self.patches[:, :, tap, :, *live] = inputs[self.groups, :, self.batch, *reads]
+        return _flat(self.patches, leading=3)
+
+    def scatter(self, inputs: Array, weights: Array, gradients: Array) -> None:
+        """The transpose of `gather`: adds each entry of weights @ gradients to the element that it stands for."""
+        if (view := self._sole_reads(inputs)) is not None:
+            _multiply_into(view, weights, gradients)
+            return
+        # Sums of one term, as in a depthwise layer, would take NumPy's slow matmul loop.
+        multiply = np.multiply if weights.shape[2] == 1 else np.matmul
+        patches = multiply(weights, gradients, out=_flat(self.patches, leading=3)).reshape(self.patches.shape)
+        for tap, live, reads in self.taps:
+            inputs[self.groups, :, self.batch, *reads] += patches[:, :, tap, :, *live]
 
 
-def _input_tables(extents: Shape, filter_extents: Shape, window: Window) -> list[Array]:
-    """For each axis, [output, tap] -> the input element read."""
-    tables = []
-    for axis, extent, taps in zip(window, extents, filter_extents, strict=True):
-        position = np.arange(axis.output_extent(extent, taps))[:, None] * axis.stride + _tap_offsets(axis, taps)
-        element, between = np.divmod(position, axis.base_dilation)
-        tables.append(np.where((between == 0) & (element >= 0) & (element < extent), element, -1))
-    return tables
+def _blocks(x_shape: Shape, w_shape: Shape, window: Window, groups: int) -> Iterator[_Block]:
+    outputs = tuple(map(WindowAxis.output_extent, window, x_shape[2:], w_shape[2:]))
+    if 0 in (*x_shape, *w_shape, *outputs):
+        return
+    height, extents = math.prod(w_shape[1:]), (x_shape[0], *outputs)
+    # A pointwise layer copies nothing, so only the fixed block limits it.
+    columns = max(_CACHED_ELEMENTS // height, _ENOUGH_COLUMNS, math.prod(outputs) * (height == w_shape[1]))
+    columns = max(1, min(columns, _BLOCK_ELEMENTS // max(height, w_shape[0] // groups)))
+    steps = _box_steps(extents, columns)
+    group_step = min(groups, max(1, _CACHED_ELEMENTS // (height * math.prod(steps))))
+    for positions in itertools.product(*map(_pieces, outputs, steps[1:])):
+        axes = map(_live_taps, window, x_shape[2:], w_shape[2:], positions)
+        taps = [
+            (tap, tuple(live for live, _ in pairs), tuple(reads for _, reads in pairs))
+            for tap, pairs in enumerate(itertools.product(*axes))
+            if all(live.stop for live, _ in pairs)
+        ]
+        patches = np.zeros((group_step, w_shape[1], math.prod(w_shape[2:]), steps[0], *map(_length, positions)))
+        for some, batch in itertools.product(_pieces(groups, group_step), _pieces(x_shape[0], steps[0])):
+            yield _Block(some, batch, positions, taps, patches[: _length(some), :, :, : _length(batch)])
 
 
-def _phases(axis: WindowAxis, extent: int, taps: int, outputs: int) -> Iterator[tuple[slice, Array, Array]]:
-    """Input elements that the same taps can read, those taps, and [element, tap] -> output."""
-    period = axis.stride // math.gcd(axis.stride, axis.base_dilation)
-    for first in range(min(period, extent)):
-        position = np.arange(first, extent, period)[:, None] * axis.base_dilation - _tap_offsets(axis, taps)
-        live = np.flatnonzero(position[0] % axis.stride == 0)
-        if live.size:
-            output = position[:, live] // axis.stride
-            yield slice(first, None, period), live, np.where((output >= 0) & (output < outputs), output, -1)
+def _live_taps(axis: WindowAxis, extent: int, taps: int, outputs: slice) -> list[tuple[slice, slice]]:
+    """For each stored tap: where in `outputs` it is live, counted from their start, and what it reads there.
+
+    Output o reads element (o * stride + shift) / base_dilation. The quotient is whole for one o in `period`.
+    """
+    common = math.gcd(axis.stride, axis.base_dilation)
+    period, step = axis.base_dilation // common, axis.stride // common
+    found = []
+    for tap in reversed(range(taps)) if axis.reversed else range(taps):
+        shift = outputs.start * axis.stride + tap * axis.dilation - axis.low
+        inside = max(0, -(shift // axis.stride))
+        first = inside + (-shift // common * pow(step, -1, period) - inside) % period
+        element = (first * axis.stride + shift) // axis.base_dilation
+        count = min(len(range(first, _length(outputs), period)), len(range(element, extent, step)))
+        if count == 0 or shift % common:
+            found.append((slice(0), slice(0)))
+        else:
+            found.append((slice(first, first + count * period, period), slice(element, element + count * step, step)))
+    return found
 
 
-def _as_rows(tensor: Array, groups: int) -> Array:
-    """[group, 1 + batch * position, channel]. Row 0 is zeros, for the taps that are not live."""
-    batch, channels, positions = tensor.shape[0], tensor.shape[1] // groups, math.prod(tensor.shape[2:])
-    rows = np.empty((groups, 1 + batch * positions, channels))
-    rows[:, 0] = 0
-    body = rows[:, 1:].reshape(groups, batch, positions, channels)
-    body[...] = tensor.reshape(batch, groups, channels, positions).transpose(1, 0, 3, 2)
-    return rows
+def _box_steps(extents: Shape, most: int) -> list[int]:
+    """The sides of a box of at most that many elements, whole along the inner axes first."""
+    steps = []
+    for extent in reversed(extents):
+        pieces = -(-extent // max(most, 1))
+        steps.append(-(-extent // pieces))
+        most //= extent
+    return steps[::-1]
 
 
-def _from_rows(rows: Array, batch: int, extents: Sequence[int]) -> Array:
-    groups, _, channels = rows.shape
-    grouped = rows.reshape(groups, batch, math.prod(extents), channels).transpose(1, 0, 3, 2)
-    return grouped.reshape(batch, groups * channels, *extents)
+def _pieces(extent: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, extent)) for start in range(0, extent, step)]
 
 
-def _patches(source: Array, shape: Shape, tables: Sequence[Array]) -> Iterator[tuple[slice, Array]]:
-    """Blocks of [group, row, tap * channel], a row for each batch element and position of the tables."""
-    groups, _, channels = source.shape
-    extents = (shape[0], *(len(table) for table in tables))
-    width = math.prod(table.shape[1] for table in tables) * channels
-    steps = [math.prod(shape[3 + axis :]) for axis in range(len(tables))]
-    offsets = [np.where(table < 0, _NOT_LIVE, table * step) for table, step in zip(tables, steps, strict=True)]
-    count, block = math.prod(extents), max(1, _BLOCK_ELEMENTS // max(groups * width, 1))
-    for start in range(0, count, block):
-        rows = slice(start, min(start + block, count))
-        element, *coordinates = np.unravel_index(np.arange(rows.start, rows.stop), extents)
-        index = 1 + element[:, None] * math.prod(shape[2:])
-        for offset, coordinate in zip(offsets, coordinates, strict=True):
-            index = (index[:, :, None] + offset[coordinate][:, None, :]).reshape(len(element), -1)
-        yield rows, source.take(index, axis=1, mode="clip").reshape(groups, len(element), width)
+def _length(piece: slice) -> int:
+    return int(piece.stop - piece.start)
 
 
-def _gather_and_multiply(source: Array, shape: Shape, tables: Sequence[Array], weights: Array) -> Array:
-    result = np.empty((len(source), shape[0] * math.prod(len(table) for table in tables), weights.shape[-1]))
-    for rows, patches in _patches(source, shape, tables):
-        np.matmul(patches, weights, out=result[:, rows])
-    return result
+def _by_group(tensor: Array, groups: int) -> Array:
+    """A view of [group, channel, batch, position...]."""
+    return np.moveaxis(tensor.reshape(len(tensor), groups, tensor.shape[1] // groups, *tensor.shape[2:]), 0, 2)
+
+
+def _as_matrices(w: Array, groups: int) -> Array:
+    """[group, feature, channel * tap]."""
+    return w.reshape(groups, len(w) // groups, math.prod(w.shape[1:]))
+
+
+def _flat(tensor: Array, leading: int = 2) -> Array:
+    """[group, row, batch * position] with adjacent columns, as BLAS needs them. A view where that is possible."""
+    flat = tensor.reshape(len(tensor), math.prod(tensor.shape[1:leading]), -1)
+    return flat if flat.strides[2] == flat.itemsize else flat.copy()
+
+
+def _multiply_into(target: Array, left: Array, right: Array) -> None:
+    if target[0, 0].flags.c_contiguous:
+        np.matmul(left, right, out=target.reshape(*target.shape[:2], -1))
+    else:
+        target[...] = (left @ right).reshape(target.shape)

@@ -52,6 +52,7 @@ def by_plain_loops(vector, operands):
 @pytest.mark.parametrize("kind", KINDS)
 def test_oracle_equals_plain_loops(kind, block, monkeypatch):
     monkeypatch.setattr(conv_oracle, "_BLOCK_ELEMENTS", block)
+    monkeypatch.setattr(conv_oracle, "_CACHED_ELEMENTS", block)
     empty = nonzero = 0
     for seed in SEEDS:
         vector = conv_vector(seed + block, kind)
