@@ -5,7 +5,7 @@ from dataclasses import replace
 from conformance.numerics.arithmetic import Arithmetic, Transform
 from conformance.numerics.dtypes import FLOAT32, FLOAT64, TFLOAT32, Compute, DType
 from conformance.ops.case import Case
-from conformance.ops.conv import ConvCase
+from conformance.ops.conv import ConvCase, ConvKind
 
 HALVES = (DType.FLOAT16, DType.BFLOAT16)
 
@@ -24,6 +24,12 @@ def epilogue_type(case: Case) -> DType:
     """Integer sums are scaled and biased as floats, unless they are the result."""
     sums = sum_type(case)
     return DType.FLOAT32 if sums is DType.INT32 and case.output_dtype is not DType.INT32 else sums
+
+
+def factor_type(case: ConvCase) -> DType:
+    """A convolution's result has the type of its factors, so 16 bits serve only if that is the final rounding."""
+    final = case.output_dtype is case.dtype and case.kind is not ConvKind.FORWARD_ACTIVATION
+    return case.dtype if case.dtype in HALVES and final and sum_type(case) is DType.FLOAT32 else sum_type(case)
 
 
 def allows_tf32(case: Case) -> bool:

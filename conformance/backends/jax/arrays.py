@@ -26,6 +26,11 @@ ACTIVATIONS = {
 }
 
 
+def algorithm_name(case: Case, on_gpu: bool) -> str:
+    """XLA has a compiler for each, and an expectation must be able to name one."""
+    return f"jax/{case.op}/{'gpu' if on_gpu else 'cpu'}"
+
+
 def load(buffer: Buffer, order: tuple[int, ...] | None = None) -> Array:
     """A packed copy, with its axes in `order`. JAX may keep using host memory that it is given."""
     return np.array(buffer.load().transpose(order or range(len(buffer.tensor.shape))), order="C")
@@ -38,8 +43,10 @@ def precision_of(case: Case) -> lax.Precision:
 
 def narrowed(values: jax.Array, dtype: DType) -> jax.Array:
     """A plain cast would truncate to int8, and overflow to NaN in float8."""
+    if dtype.is_integer and jnp.issubdtype(values.dtype, jnp.floating):
+        values = jnp.round(values)
     if dtype is DType.INT8:
-        values = jnp.clip(jnp.round(values), -128, 127)
+        values = jnp.clip(values, -128, 127)
     elif dtype.is_float8:
         values = jnp.clip(values, -dtype.precision.max, dtype.precision.max)
     return values.astype(dtype.numpy)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from conformance.backends.frameworks.arithmetic import HALVES, cudnn_arithmetic, product_arithmetic, sum_type
+from conformance.backends.frameworks.arithmetic import cudnn_arithmetic, factor_type, product_arithmetic, sum_type
 from conformance.backends.jax.arrays import ACTIVATIONS, load, narrowed, precision_of
 from conformance.backends.protocol import Algorithm, Call, Unsupported
 from conformance.numerics.dtypes import Array, DType
@@ -33,15 +33,13 @@ class _Program:
 
 def algorithms(case: ConvCase, on_gpu: bool) -> list[Algorithm]:
     """`detail` is the type that the convolution runs in."""
-    factors = sum_type(case)
+    factors = factor_type(case) if on_gpu else sum_type(case)  # on the CPU, float16 would be summed in float16
     if min(axis.padded_extent(extent) for axis, extent in zip(case.window, case.input.shape[2:], strict=True)) < 0:
         raise Unsupported("JAX refuses to crop more than the input has")
     if not on_gpu:
         return [Algorithm(f"jax/{case.kind}/cpu", product_arithmetic(case, on_gpu), default=True, detail=factors)]
     if factors.is_integer:
         raise Unsupported("XLA has no convolution with an int32 result on a GPU")
-    if case.dtype in HALVES and case.output_dtype is case.dtype and factors is DType.FLOAT32:
-        factors = case.dtype  # cuDNN is asked for float32 sums anyway
     return [Algorithm(f"jax/{case.kind}/cudnn", cudnn_arithmetic(case, factors), default=True, detail=factors)]
 
 

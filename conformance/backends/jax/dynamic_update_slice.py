@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import numpy as np
 
-from conformance.backends.jax.arrays import load
+from conformance.backends.jax.arrays import algorithm_name, load
 from conformance.backends.protocol import Algorithm, Call
 from conformance.numerics.arithmetic import Arithmetic
 from conformance.ops.dynamic_update_slice import DynamicUpdateSliceCase
@@ -15,7 +15,7 @@ _compiled = jax.jit(partial(jax.lax.dynamic_update_slice, allow_negative_indices
 
 
 def algorithms(case: DynamicUpdateSliceCase, on_gpu: bool) -> list[Algorithm]:
-    return [Algorithm("jax/dynamic_update_slice", Arithmetic(case.compute.accumulator), default=True)]
+    return [Algorithm(algorithm_name(case, on_gpu), Arithmetic(case.compute.accumulator), default=True)]
 
 
 def compute(call: Call) -> list[jax.Array]:

@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 
 from conformance.backends.frameworks.arithmetic import epilogue_type, product_arithmetic, sum_type
-from conformance.backends.jax.arrays import ACTIVATIONS, load, narrowed, precision_of
+from conformance.backends.jax.arrays import ACTIVATIONS, algorithm_name, load, narrowed, precision_of
 from conformance.backends.protocol import Algorithm, Call
 from conformance.numerics.dtypes import Array, DType
 from conformance.ops.activation import Activation
@@ -29,7 +29,7 @@ class _Program:
 
 
 def algorithms(case: GemmCase, on_gpu: bool) -> list[Algorithm]:
-    name = "jax/gemm/widened" if case.dtype.is_float8 else "jax/gemm/dot_general"
+    name = algorithm_name(case, on_gpu) + ("/widened" if case.dtype.is_float8 else "")
     return [Algorithm(name, product_arithmetic(case, on_gpu), default=True)]
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from conformance.backends.frameworks.arithmetic import sum_type
-from conformance.backends.jax.arrays import load, narrowed
+from conformance.backends.jax.arrays import algorithm_name, load, narrowed
 from conformance.backends.protocol import Algorithm, Call
 from conformance.numerics.arithmetic import Arithmetic
 from conformance.numerics.dtypes import DType
@@ -16,7 +16,8 @@ from conformance.ops.reducer import Reducer
 
 
 def algorithms(case: ReduceCase, on_gpu: bool) -> list[Algorithm]:
-    return [Algorithm("jax/reduce", Arithmetic(sum_type(case).precision, deterministic=not on_gpu), default=True)]
+    arithmetic = Arithmetic(sum_type(case).precision, deterministic=not on_gpu)
+    return [Algorithm(algorithm_name(case, on_gpu), arithmetic, default=True)]
 
 
 def compute(call: Call) -> list[jax.Array]:

@@ -8,7 +8,7 @@ from jax import lax
 from jax._src.lax.windowed_reductions import _select_and_scatter
 
 from conformance.backends.frameworks.arithmetic import sum_type
-from conformance.backends.jax.arrays import load, narrowed
+from conformance.backends.jax.arrays import algorithm_name, load, narrowed
 from conformance.backends.protocol import Algorithm, Call
 from conformance.numerics.arithmetic import Arithmetic
 from conformance.numerics.dtypes import DType
@@ -22,7 +22,7 @@ _SCATTERS = {Reducer.SUM: lax.add, Reducer.MAX: lax.max, Reducer.MIN: lax.min}
 
 def algorithms(case: SelectAndScatterCase, on_gpu: bool) -> list[Algorithm]:
     arithmetic = Arithmetic(sum_type(case).precision, deterministic=not on_gpu)  # a GPU scatters atomically
-    return [Algorithm("jax/select_and_scatter", arithmetic, default=True)]
+    return [Algorithm(algorithm_name(case, on_gpu), arithmetic, default=True)]
 
 
 def compute(call: Call) -> list[jax.Array]:

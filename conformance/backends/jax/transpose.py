@@ -2,7 +2,7 @@
 
 import jax
 
-from conformance.backends.jax.arrays import load
+from conformance.backends.jax.arrays import algorithm_name, load
 from conformance.backends.protocol import Algorithm, Call
 from conformance.numerics.arithmetic import Arithmetic
 from conformance.ops.transpose import TransposeCase
@@ -11,7 +11,7 @@ _compiled = jax.jit(jax.lax.transpose, static_argnums=1)
 
 
 def algorithms(case: TransposeCase, on_gpu: bool) -> list[Algorithm]:
-    return [Algorithm("jax/transpose", Arithmetic(case.compute.accumulator), default=True)]
+    return [Algorithm(algorithm_name(case, on_gpu), Arithmetic(case.compute.accumulator), default=True)]
 
 
 def compute(call: Call) -> list[jax.Array]:

@@ -25,6 +25,7 @@ class TorchBackend(Backend):
             torch.cuda.set_device(self._device)
             torch.ones(1, device=self._device).item()  # a build with no code for this GPU fails here, not in each case
         torch.backends.cudnn.benchmark = False
+        torch.backends.nnpack.set_flags(False)  # on some CPUs it would bring Winograd
         torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
         torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 

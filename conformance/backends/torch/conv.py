@@ -8,7 +8,7 @@ from torch.nn import functional
 from conformance.backends.frameworks.arithmetic import (
     HALVES,
     cudnn_arithmetic,
-    epilogue_type,
+    factor_type,
     product_arithmetic,
     sum_type,
 )
@@ -22,8 +22,8 @@ _CONVOLUTIONS = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3
 
 
 def algorithms(case: ConvCase, device: torch.device) -> list[Algorithm]:
-    """`detail` says whether PyTorch may hand the work to cuDNN or oneDNN."""
-    on_gpu, factors = device.type == "cuda", _factor_type(case)
+    """`detail` says whether PyTorch may hand the work to cuDNN."""
+    on_gpu, factors = device.type == "cuda", factor_type(case)
     if 0 in case.output.shape[2:]:
         raise Unsupported("PyTorch refuses a window that is larger than the padded input")
     if case.filter.size == 0:
@@ -31,9 +31,8 @@ def algorithms(case: ConvCase, device: torch.device) -> list[Algorithm]:
     if on_gpu and factors.is_integer:
         raise Unsupported("PyTorch has no integer convolution on a GPU")
     direct = product_arithmetic(case, on_gpu)
-    # A fused case is rounded before its epilogue. A gradient is summed, tap by tap or image by image, in its own type.
-    rounds_early = factors in HALVES and case.kind is not ConvKind.FORWARD
-    direct = replace(direct, partial_sums=factors.precision) if rounds_early else direct
+    if factors in HALVES and case.kind is not ConvKind.FORWARD:
+        direct = replace(direct, partial_sums=factors.precision)  # taps, or images, are added up in the storage type
     if not on_gpu:
         return [Algorithm(f"torch/{case.kind}/cpu", direct, default=True, detail=True)]
     return [
@@ -42,20 +41,15 @@ def algorithms(case: ConvCase, device: torch.device) -> list[Algorithm]:
     ]
 
 
-def _factor_type(case: ConvCase) -> DType:
-    """PyTorch's result has the type of its factors, so mixed types are widened first."""
-    native = case.dtype in HALVES and case.output_dtype is case.dtype and sum_type(case) is DType.FLOAT32
-    return case.dtype if native else sum_type(case)
-
-
 def compute(call: Call, device: torch.device) -> list[torch.Tensor]:
     case = call.case
     assert isinstance(case, ConvCase)
     torch.backends.cudnn.enabled = call.algorithm.detail
-    kind, result = torch_type(_factor_type(case)), case.result
+    factors, result = factor_type(case), case.result
+    kind = torch.int64 if factors.is_integer else torch_type(factors)  # the one integer type that every kernel takes
     given = {tensor.name: load(call.buffers[tensor.name], device).to(kind) for tensor in case.factors}
     if result is case.output:
-        sums = _forward(case, given["input"], given["filter"])
+        sums = _forward(case, given["input"], given["filter"]).to(torch_type(factors))
     else:
         unknown = torch.empty_permuted(result.shape, result.axis_order, dtype=kind, device=device)
         given[result.name] = unknown.zero_().requires_grad_()
@@ -85,7 +79,7 @@ def _forward(case: ConvCase, x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
 
 
 def _epilogue(call: Call, case: ConvCase, sums: torch.Tensor) -> torch.Tensor:
-    kind = torch_type(DType.FLOAT32 if sum_type(case).is_integer else epilogue_type(case))
+    kind = torch_type(DType.FLOAT32 if sum_type(case).is_integer else sum_type(case))
     result = sums.to(kind) * case.result_scale
     if case.side_input_scale:
         result = result + load(call.buffers["side_input"], sums.device).to(kind) * case.side_input_scale

@@ -52,8 +52,10 @@ def store(buffer: Buffer, result: torch.Tensor) -> None:
 
 def narrowed(values: torch.Tensor, dtype: DType) -> torch.Tensor:
     """A plain cast would truncate and wrap to int8, and overflow to NaN in float8."""
+    if dtype.is_integer and values.is_floating_point():
+        values = values.round()
     if dtype is DType.INT8:
-        values = values.round().clamp(-128, 127)
+        values = values.clamp(-128, 127)
     elif dtype.is_float8:
         values = values.clamp(-dtype.precision.max, dtype.precision.max)
     return values.to(torch_type(dtype))

@@ -1,0 +1,103 @@
+"""The example in docs/backends.md, run as a vendor would: from a folder outside the package."""
+
+import ast
+import json
+import re
+import sys
+
+import pytest
+
+import conformance.api
+from conformance.backends.registry import BackendSpec, create
+from conformance.errors import NoUsableDevice
+from tests.support import REPOSITORY
+from tests.support import conformance as run_command
+
+GUIDE = (REPOSITORY / "docs/backends.md").read_text()
+(EXAMPLE,) = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
+GEMM = {"op": "gemm", "dtype": "float32", "m": 33, "n": 17, "k": 72}
+VECTORS = [
+    {**GEMM, "id": "plain", "a": {"transpose": "T", "ld": 80}},
+    {**GEMM, "id": "scaled", "batch": 2, "alpha": 2, "beta": -1},
+    {**GEMM, "id": "half", "dtype": "float16"},
+    {"id": "other", "op": "transpose", "dtype": "float32", "input": {"shape": [2, 3]}, "permutation": [1, 0]},
+]
+
+
+@pytest.fixture
+def run(tmp_path, vector_file):
+    def run(source, backend="my_backend:MyBackend"):
+        (tmp_path / "my_backend.py").write_text(source)
+        return run_command("run", "--backend", backend, "--vectors", vector_file(*VECTORS), cwd=tmp_path)
+
+    return run
+
+
+def statuses(folder):
+    report = json.loads((folder / "reports/latest/report.json").read_text())
+    return {result["id"]: result["status"] for result in report["results"]}
+
+
+def planted(old, new):
+    assert EXAMPLE.count(old) == 1
+    return EXAMPLE.replace(old, new)
+
+
+def test_the_example_passes(run, tmp_path):
+    done = run(EXAMPLE)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert statuses(tmp_path) == {"plain": "pass", "scaled": "pass", "half": "unsupported", "other": "unsupported"}
+    assert "no GPU was tested" in done.stdout
+
+
+def test_a_dropped_term_is_caught(run, tmp_path):
+    assert (
+        run(
+            planted(
+                '["a"].load() @ call.buffers["b"].load()', '["a"].load()[..., 1:] @ call.buffers["b"].load()[:, 1:]'
+            )
+        ).returncode
+        == 1
+    )
+    assert statuses(tmp_path) == {"plain": "fail", "scaled": "fail", "half": "unsupported", "other": "unsupported"}
+
+
+def test_a_crash_costs_only_its_case(run, tmp_path):
+    assert (
+        run(planted('result += beta * call.buffers["c"].load()', "import os; os.kill(os.getpid(), 9)")).returncode == 1
+    )
+    assert statuses(tmp_path) == {"plain": "pass", "scaled": "crash", "half": "unsupported", "other": "unsupported"}
+
+
+@pytest.mark.parametrize(
+    ("source", "backend", "status", "cause"),
+    [
+        (EXAMPLE, "my_backend:Misspelt", 2, "has no attribute 'Misspelt'"),
+        ("make = dict", "my_backend:make", 2, "not a conformance.api.Backend"),
+        ("import absent_library", "my_backend:make", 3, "absent_library"),
+    ],
+    ids=["no-factory", "no-backend", "broken-import"],
+)
+def test_a_backend_that_cannot_start_says_why(run, source, backend, status, cause):
+    done = run(source, backend)
+    assert done.returncode == status
+    assert cause in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_the_example_imports_only_the_public_api():
+    nodes = list(ast.walk(ast.parse(EXAMPLE)))
+    modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    modules |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    assert modules == {"numpy", "conformance.api"}
+
+
+def test_every_public_name_is_documented():
+    assert [name for name in conformance.api.__all__ if not re.search(rf"`{name}[`(]", GUIDE)] == []
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_a_missing_framework_names_its_extra(framework, monkeypatch):
+    monkeypatch.setitem(sys.modules, framework, None)
+    with pytest.raises(NoUsableDevice, match=rf"gpu-math-conformance\[{framework}\]"):
+        create(BackendSpec(framework))
