@@ -75,13 +75,24 @@ def environment_rows(backend: str, environment: Environment) -> list[tuple[str, 
     """Everything recorded, as labelled text, with the stack on trial first."""
     gpu = dict(environment.get("gpu") or {})
     rows = [("backend", backend), ("GPU", str(gpu.pop("name", "no GPU was tested")))]
-    rows += [("driver", str(environment["driver"]))] if environment.get("driver") else []
-    for name, facts in environment.get("libraries", {}).items():
-        rows.append((name, f"{facts.get('version', '')}" + (f" ({facts['path']})" if facts.get("path") else "")))
+    rows += versions_of(environment).items()
     rows += [(f"${name}", str(value)) for name, value in environment.get("variables", {}).items()]
     rows += [(f"GPU {name}", plain(value)) for name, value in gpu.items()]
     listed = ("gpu", "driver", "libraries", "variables")
-    return rows + [(name, plain(value)) for name, value in environment.items() if name not in listed]
+    rows += [(name, plain(value)) for name, value in environment.items() if name not in listed]
+    libraries = environment.get("libraries", {})
+    rows += [(f"{name} path", str(facts["path"])) for name, facts in libraries.items() if facts.get("path")]
+    return list(dict.fromkeys(rows))
+
+
+def ecc_of(environment: Environment) -> Mapping[str, Any]:
+    ecc = (environment.get("gpu") or {}).get("ecc")
+    return ecc if isinstance(ecc, dict) else {}
+
+
+def health_warnings(environment: Environment) -> list[str]:
+    errors = ecc_of(environment).get("uncorrected_errors")
+    return [f"the GPU had uncorrected ECC errors before the run: {errors}"] if errors else []
 
 
 def describe_stack(backend: str, environment: Environment) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from conformance.reporting.causes import Cause, causes_of, unfinished_by_reason
 from conformance.reporting.record import CaseResult, Check, Status
 from conformance.reporting.report import Report
-from conformance.reporting.stack import describe_stack
+from conformance.reporting.stack import describe_stack, health_warnings
 from conformance.reporting.triage import describe_waiver, remark_on
 from conformance.reporting.wording import counted, one_line, some_of
 
@@ -58,7 +58,7 @@ def describe_cause(report: Report, cause: Cause) -> list[str]:
         f"  {'worst' if others else 'case'}: {result.id}",
         f"    {describe_check(check)}" + (f" ({check.repeatability})" if check.repeatability else ""),
         f"    {finding.message}",
-        *([f"  also: {some_of(others)}"] if others else []),
+        *([f"  also: {some_of(others, 2)}"] if others else []),
         f"  rerun: {rerun_command(report, result, check)}",
     ]
 
@@ -73,6 +73,7 @@ def unfinished_lines(report: Report) -> Iterator[str]:
 
 def remark_lines(report: Report) -> Iterator[str]:
     """What a reader should know even of a pass."""
+    yield from health_warnings(report.environment)
     for one in report.expectations:
         if remark := remark_on(one):
             yield f"expectation {one['id']} ({one['origin']}): {remark}"

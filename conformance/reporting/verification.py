@@ -12,7 +12,7 @@ from conformance.ops.case import Case, Support, Tier
 from conformance.reporting.integrity import read_checked
 from conformance.reporting.record import Status, Verdict
 from conformance.reporting.report import Report
-from conformance.reporting.stack import describe_stack, version_mismatches
+from conformance.reporting.stack import describe_stack, health_warnings, version_mismatches
 from conformance.reporting.triage import describe_waiver
 from conformance.reporting.wording import counted, one_line, some_of
 
@@ -38,6 +38,7 @@ class Verification:
             + describe_waiver(report, waiver)
             for waiver, count in self.waivers.items()
         ] or ["no waiver was relied on"]
+        lines += health_warnings(report.environment)
         lines += [f"ran with {name}={value}" for name, value in report.environment.get("variables", {}).items()]
         lines += [*(f"rejected: {one}" for one in self.objections), *(f"incomplete: {gap}" for gap in self.gaps)]
         word = "VERIFIED" if self.verdict is Verdict.PASS else "NOT VERIFIED"
@@ -59,7 +60,7 @@ def verify_report(path: Path, tier: Tier, versions: Mapping[str, str]) -> Verifi
     gaps = report.gaps()
     present = {result.id for result in report.results}
     if missing := [case for case in shipped if case not in present]:
-        gaps.append(f"{len(missing):,} of the {len(shipped):,} cases of tier {tier} are absent: {some_of(missing)}")
+        gaps.append(f"{len(missing):,} of the {len(shipped):,} cases of tier {tier} are absent: {some_of(missing, 1)}")
     if narrowed := report.run.get("algorithms"):
         gaps.append(f"the run was narrowed with --algorithm {' '.join(narrowed)}")
     return Verification(report, tier, objections, gaps, waivers)

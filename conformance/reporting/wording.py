@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from conformance.printable import printable
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
@@ -20,9 +22,7 @@ def plain(value: Any) -> str:
 
 def one_line(text: str) -> str:
     """Escapes line breaks and control characters, so that a message cannot pose as the report's own lines."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return printable(text).replace("\n", r"\n")
 
 
 def markdown_text(text: str) -> str:

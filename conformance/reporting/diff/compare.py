@@ -7,7 +7,7 @@ from conformance.reporting.diff.changes import ALWAYS_FAILING, Change, ChangeKin
 from conformance.reporting.diff.timing import slowdowns
 from conformance.reporting.record import CaseResult, Check, FindingKind, Status
 from conformance.reporting.report import Report
-from conformance.reporting.stack import describe_stack, differences, stack_differences
+from conformance.reporting.stack import describe_stack, differences, ecc_of, stack_differences
 from conformance.reporting.text import rerun_command
 from conformance.reporting.wording import counted, some_of
 
@@ -18,7 +18,8 @@ _GROWTH = {True: (2.0, 0.01), False: (4.0, 0.25)}
 
 def compare_reports(old: Report, new: Report, failing: frozenset[ChangeKind] = ALWAYS_FAILING) -> Diff:
     stack_changes = stack_differences(old.environment, new.environment) + differences(_setup(old), _setup(new))
-    diff = Diff(*(describe_stack(one.backend, one.environment) for one in (old, new)), stack_changes, failing)
+    old_stack, new_stack = (describe_stack(one.backend, one.environment) for one in (old, new))
+    diff = Diff(old_stack, new_stack, stack_changes, failing)
     diff.gaps = [f"{side} run: {gap}" for side, report in (("old", old), ("new", new)) for gap in report.gaps()]
     same_recipes = old.run.get("recipe_version") == new.run.get("recipe_version")
     earlier = {result.id: result for result in old.results}
@@ -55,7 +56,7 @@ def compare_reports(old: Report, new: Report, failing: frozenset[ChangeKind] = A
 
 def _setup(report: Report) -> dict[str, Any]:
     options = {name: report.run.get(name) or None for name in ("tier", "algorithms", "no_waivers", "recipe_version")}
-    ecc = (report.environment.get("gpu") or {}).get("ecc")
+    ecc = ecc_of(report.environment).get("enabled")
     return {"backend": report.backend, "ecc": ecc, "seed": report.run.get("seed"), **options}
 
 
@@ -130,7 +131,7 @@ def _check_changes(before: CaseResult, after: CaseResult, same_data: bool) -> It
         if set(old.observed) != set(new.observed):
             seen = ("; ".join(sorted(set(check.observed))) or "as the reference" for check in (old, new))
             yield _of_check(ChangeKind.CHANGED_BEHAVIOUR, after, new, " -> ".join(seen))
-        if bits_differ(old, new):
+        if bits_differ(old, new) and bool(old.findings) == bool(new.findings):  # else it is shown as new or fixed
             yield _of_check(ChangeKind.CHANGED_BITS, after, new, f"error/bound {old.error} -> {new.error}")
         if old.digest != new.digest and (growth := _error_growth(old, new)):
             yield _of_check(ChangeKind.ERROR_GROWTH, after, new, growth)

@@ -66,14 +66,14 @@ def _case_table(report: Report, causes: Sequence[Cause]) -> dict[str, Any]:
         engine_set = engine_sets.setdefault(frozenset({check.engine for check in result.checks}), len(engine_sets))
         error = max([check.error for check in result.checks if check.error is not None], default=None)
         facts = [result.parameters.get(name, "") for name in ("op", "dtype")]
-        row = [result.id, result.status, *facts, len(result.checks), error, engine_set]
-        rows.append([*row, causes_by_case[result.id], _notes(result)])
+        row = [one_line(result.id), result.status, *facts, len(result.checks), error, engine_set]
+        rows.append([*row, causes_by_case[result.id], list(map(one_line, _notes(result)))])
     engines = {name: number for number, name in enumerate(sorted(frozenset().union(*engine_sets)))}
     return {
         "statuses": list(Status),
-        "engines": list(engines),
+        "engines": list(map(one_line, engines)),
         "engineSets": [sorted(map(engines.__getitem__, names)) for names in engine_sets],
-        "rerun": report.run.get("rerun", "conformance run"),
+        "rerun": one_line(report.run.get("rerun", "conformance run")),
         "rows": rows,
     }
 
@@ -81,10 +81,9 @@ def _case_table(report: Report, causes: Sequence[Cause]) -> dict[str, Any]:
 def _notes(result: CaseResult) -> list[str]:
     findings = sorted(result.findings, key=lambda pair: bool(pair[1].waiver))
     notes = [result.reason] * bool(result.reason) + ["tolerance overridden"] * result.tolerance_overridden
-    notes += [
-        f"{describe_check(check)}: {finding.kind}{f' (known: {finding.waiver})' * bool(finding.waiver)}: {finding.message}"
-        for check, finding in findings[:_FINDINGS_PER_CASE]
-    ]
+    for check, finding in findings[:_FINDINGS_PER_CASE]:
+        known = f" (known: {finding.waiver})" * bool(finding.waiver)
+        notes.append(f"{describe_check(check)}: {finding.kind}{known}: {finding.message}")
     if len(findings) > _FINDINGS_PER_CASE:
         notes.append(f"and {counted(len(findings) - _FINDINGS_PER_CASE, 'more finding')} in the journal")
     return notes

@@ -4,6 +4,8 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from conformance.reporting.html.matrix import natural_order
 from conformance.reporting.record import Status
 from conformance.reporting.report import Report
@@ -32,29 +34,32 @@ class Plot:
         return [(*key, count, round(math.log(count + 1) / scale, 2)) for key, count in ordered]
 
 
-def _row(error: float) -> int:
+def _rows(errors: list[float]) -> list[int]:
     """Row n holds errors up to 10^(n / ROWS_PER_DECADE), so no row straddles the bound."""
-    clipped = min(max(error, 10.0 ** (LOWEST + 0.01)), 10.0**HIGHEST)
-    return math.ceil(math.log10(clipped) * ROWS_PER_DECADE)
+    clipped = np.clip(errors, 10.0 ** (LOWEST + 0.01), 10.0**HIGHEST)
+    rows: list[int] = np.ceil(np.log10(clipped) * ROWS_PER_DECADE).astype(int).tolist()
+    return rows
 
 
 def error_plots(report: Report) -> list[Plot]:
     plots: dict[str, Plot] = {}
+    errors: dict[tuple[str, int, Status], list[float]] = defaultdict(list)
     for result in report.results:
-        passing: dict[float, int] = defaultdict(int)
         dtype = str(result.parameters.get("dtype", "?"))
-        plot = plots.setdefault(dtype, Plot(dtype))
+        plot = plots.get(dtype) or plots.setdefault(dtype, Plot(dtype))
         terms = result.parameters.get("terms") or result.parameters.get("k") or 1
         column = min(round(math.log2(terms)), WIDEST)
+        passing = errors[dtype, column, Status.PASS]
         for check in result.checks:
             if check.findings:
                 if check.error is not None:
-                    plot.bins[column, _row(max(check.error, check.aggregate or 0)), check.status] += 1
+                    errors[dtype, column, check.status].append(max(check.error, check.aggregate or 0))
             elif check.evidence == "exact":
                 plot.exact += 1
             elif check.evidence == "bounded":
-                passing[max(check.error or 0, check.aggregate or 0)] += 1
-        for error, count in passing.items():
-            plot.bins[column, _row(error), Status.PASS] += count
-        plot.largest_passing = max([plot.largest_passing, *passing])
-    return [plots[dtype] for dtype in sorted(plots, key=natural_order) if plots[dtype].bins or plots[dtype].exact]
+                passing.append(max(check.error or 0, check.aggregate or 0))
+    for (dtype, column, status), values in errors.items():
+        plots[dtype].bins.update({(column, row, status): count for row, count in Counter(_rows(values)).items()})
+        if status is Status.PASS:
+            plots[dtype].largest_passing = max([plots[dtype].largest_passing, *values])
+    return [plots[dtype] for dtype in sorted(plots, key=natural_order)]

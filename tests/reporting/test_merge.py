@@ -1,0 +1,103 @@
+import json
+
+import pytest
+
+from conformance.reporting.folder import read_report
+from tests.reporting.records import case, check, command, report, store, waiver
+
+
+@pytest.fixture
+def shard(tmp_path):
+    def make(number, *checks, name=None, **changes):
+        made = report(
+            case(f"c{number}", *checks or [check()]), **{"shard": f"{number}/2", "selected_cases": 2} | changes
+        )
+        return store(tmp_path / (name or f"s{number}"), made)
+
+    return make
+
+
+@pytest.fixture
+def merge(tmp_path):
+    def run(*arguments):
+        done = command("merge", *arguments, "-o", tmp_path / "all")
+        done.document = json.loads((tmp_path / "all" / "report.json").read_text())
+        return done
+
+    return run
+
+
+def test_real_shards_merge_to_the_whole_run(runs, merge, tmp_path):
+    merged = merge(*(runs.run(f"shard{n}", "--shard", f"{n}/2", DROP_TERM="1").folder for n in (1, 2)))
+    assert merged.status == 1
+    assert merged.document["summary"] == runs.bad.document["summary"]
+    assert "no changes" in command("diff", runs.bad.folder, tmp_path / "all").out
+    assert (tmp_path / "all" / "report.html").exists()
+
+
+def test_a_missing_shard_is_incomplete(shard, merge):
+    merged = merge(shard(1))
+    assert (merged.status, merged.document["verdict"]) == (3, "incomplete")
+    assert "missing shard 2/2, with 1 case" in merged.out
+
+
+def test_an_unfinished_shard_is_incomplete(shard, merge, tmp_path):
+    assert merge(shard(1), shard(2, problems=["the run has not finished"])).status == 3
+    assert merge(shard(1), store(tmp_path / "dead", report(problems=["no device"]))).status == 3
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"seed": 7},
+        {"selection_digest": "other"},
+        {"shard": "2/3"},
+        {"backend": "cpu"},
+        {"algorithms": ["default"]},
+        {"environment": {"driver": "590.2"}},
+        {"environment": {"variables": {"NVIDIA_TF32_OVERRIDE": "0"}}},
+    ],
+    ids=str,
+)
+def test_a_foreign_shard_is_refused_and_an_earlier_pass_does_not_stand(shard, merge, change):
+    assert merge(shard(1), shard(2, environment={"host": "node2"})).status == 0
+    merged = merge(shard(1), shard(2, **change))
+    assert merged.status == 2 and "foreign shard" in merged.err
+    assert merged.document["verdict"] == "incomplete"
+
+
+def test_a_duplicate_shard_is_refused(shard, merge):
+    for again in (shard(1), shard(1, name="again")):
+        merged = merge(shard(1), again, shard(2))
+        assert merged.status == 2 and "duplicate shard" in merged.err
+
+
+def test_an_input_is_never_overwritten(shard):
+    first = shard(1)
+    assert command("merge", first, shard(2), "-o", first).status == 2
+    assert [result.id for result in read_report(first).results] == ["c1"]
+
+
+@pytest.mark.parametrize(
+    ("odd", "status", "listed"),
+    [
+        (check(), 0, None),
+        (check(digest="bb", deterministic=False), 0, None),
+        (check(digest="bb"), 0, "bits bb on"),
+        (check("lt/2"), 0, "not offered on"),
+        (check("lt/66/tile=64", "normal", "wrong_value"), 1, "c1: fail on"),
+    ],
+)
+def test_results_that_differ_between_nodes(shard, merge, odd, status, listed):
+    merged = merge(shard(1), shard(1, name="same"), shard(1, odd, name="odd"), shard(2), "--compare-nodes")
+    differing = merged.document["run"]["node_differences"]
+    assert merged.status == status
+    assert len(differing) == bool(listed)
+    assert all(listed in line and line in merged.out for line in differing)
+
+
+def test_an_entry_matched_in_one_shard_is_matched(shard, merge):
+    first = shard(1, check("lt/1", "exact", "crash", waiver="w"), expectations=[waiver("w", findings=1)])
+    second = shard(2, expectations=[waiver("w", state="unexpected_pass", passed=1)])
+    (entry,) = merge(second, first).document["expectations"]
+    assert (entry["state"], entry["findings"], entry["passed"]) == ("matched", 1, 1)

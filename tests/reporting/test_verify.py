@@ -1,0 +1,107 @@
+import copy
+import gzip
+import json
+
+import pytest
+
+from conformance.corpus.loading import load_cases, select_cases
+from conformance.corpus.selection import Selection
+from conformance.reporting.record import Status
+from tests.reporting.records import case, check, command, report, store, waiver
+
+
+@pytest.fixture
+def whole(vector_file, monkeypatch):
+    """A passing report of the nightly tier, with a small corpus in place of the shipped one."""
+    gemm = {"op": "gemm", "dtype": "float32", "m": 2, "n": 2, "k": 2}
+    path = vector_file(*(gemm | {"id": f"g/{tier}", "tier": tier} for tier in ("smoke", "nightly", "full")))
+    monkeypatch.setattr("conformance.corpus.loading.VECTORS", path)
+    return report(*(case(one.id, check(), digest=one.digest) for one in load_cases([path])[:2]))
+
+
+def test_the_shipped_tier_is_what_counts(tmp_path):
+    cases = select_cases(Selection())
+    store(tmp_path, report(*(case(one.id, check(), digest=one.digest) for one in cases)))
+    found = command("verify", tmp_path, "--tier", "smoke")
+    assert (found.status, found.out.splitlines()[-1][:20]) == (0, "VERIFIED: tier smoke")
+
+
+def test_tiers_and_versions(whole, tmp_path):
+    folder = store(tmp_path / "r", whole)
+    assert command("verify", folder, "--require-version", "cudnn=9.19", "--require-version", "driver=580").status == 0
+    assert command("verify", folder, "--tier", "smoke").status == 0
+    assert command("verify", folder, "--tier", "full").status == 3
+    other = command("verify", folder, "--require-version", "cudnn=9.1")
+    assert other.status == 1 and "cudnn is 9.19.0, not 9.1" in other.out
+
+
+def test_waivers_are_listed(whole, tmp_path):
+    whole.results[0].checks.append(check("lt/2", "exact", "wrong_value", waiver="w"))
+    assert "does not describe" in command("verify", store(tmp_path / "undescribed", whole)).out
+    whole.expectations = [waiver("w", origin="mine.json")]
+    found = command("verify", store(tmp_path / "r", whole))
+    assert found.status == 0 and "waiver w, 1 finding: drops the tail (mine.json)" in found.out
+
+
+@pytest.mark.parametrize(
+    ("part", "change", "status", "why"),
+    [
+        ("report", {"backend": "torch"}, 1, "not cuda"),
+        ("report", {"problems": ["interrupted"]}, 3, "interrupted"),
+        ("environment", {"gpu": None}, 1, "no GPU was tested"),
+        ("run", {"algorithms": ["default"]}, 3, "--algorithm default"),
+        ("run", {"recipe_version": 999}, 1, "recipe version 999"),
+        ("result", {"id": "other"}, 3, "are absent: g/smoke"),
+        ("result", {"digest": "edited"}, 1, "another vector"),
+        ("result", {"tolerance_overridden": True}, 1, "tolerance overridden"),
+        ("result", {"outcome": Status.NOT_RUN}, 3, "did not run"),
+        ("result", {"checks": []}, 1, "support is required"),
+        ("result", {"checks": [check("lt/1", "exact", "crash")]}, 1, "1 case failed"),
+    ],
+)
+def test_what_is_not_verified(whole, tmp_path, part, change, status, why):
+    parts = {"report": vars(whole), "environment": whole.environment, "run": whole.run}
+    parts.get(part, vars(whole.results[0])).update(change)
+    found = command("verify", store(tmp_path / "r", whole))
+    assert found.status == status and why in found.out
+    assert found.out.splitlines()[-1].startswith("NOT VERIFIED")
+
+
+def test_an_edited_report_is_caught(whole, tmp_path):
+    failing = copy.deepcopy(whole)
+    failing.results[0].checks = [check("lt/1", "exact", "wrong_value")]
+    good, bad = store(tmp_path / "good", whole), store(tmp_path / "bad", failing)
+    document = json.loads((bad / "report.json").read_text())
+    (bad / "report.json").write_text(json.dumps(document | {"verdict": "pass"}))
+    found = command("verify", bad)
+    assert found.status == 1 and "says pass, but the journal gives fail" in found.out
+
+    journal = good / "journal.jsonl"
+    journal.write_text(journal.read_text().replace('"error":0.1', '"error":0.01'))
+    assert "is not the one that report.json was written with" in command("verify", good).out
+    assert command("diff", good, good).status == 3
+    journal.unlink()
+    assert command("verify", good).status == 1
+
+
+def test_a_compressed_journal_verifies(whole, tmp_path):
+    journal = store(tmp_path / "r", whole) / "journal.jsonl"
+    journal.with_suffix(".jsonl.gz").write_bytes(gzip.compress(journal.read_bytes()))
+    journal.unlink()
+    assert command("verify", journal.parent).status == 0
+
+
+def test_a_malformed_report_is_bad_input(whole, tmp_path):
+    whole.environment["libraries"] = ["cudnn"]
+    found = command("verify", store(tmp_path / "r", whole))
+    assert found.status == 2 and "environment.libraries" in found.err
+
+
+def test_merged_shards_verify_and_one_alone_does_not(whole, tmp_path):
+    shards = [
+        store(tmp_path / str(number), report(result, shard=f"{number}/2", selected_cases=2))
+        for number, result in enumerate(whole.results, 1)
+    ]
+    assert command("verify", shards[0]).status == 3
+    assert command("merge", *shards, "-o", tmp_path / "all").status == 0
+    assert command("verify", tmp_path / "all").status == 0
