@@ -109,8 +109,10 @@ class _Graph:
             if mode == "ADD":
                 addend = step.child("bDesc" if name == "xDesc" else "xDesc")
                 own_scale, addend_scale = scales if name == "xDesc" else reversed(scales)
-                added = None if _is_virtual(addend) else self.tensor(addend)
-                fusion = added and _plus(fusion, own_scale, added, addend_scale, tensor_of(current).shape)
+                if _is_virtual(addend):
+                    return None, current
+                added = self.tensor(addend)
+                fusion = _plus(fusion, own_scale, added, addend_scale, tensor_of(current).shape)
                 if fusion and fusion.side_input is added:
                     side_address = self._address(addend)
             else:

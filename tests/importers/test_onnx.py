@@ -72,6 +72,24 @@ def test_symbolic_dimensions_are_given_or_written_down(imported):
     assert "dimension 'batch' is 1" in imported(content).vectors[0]["description"]
 
 
+def test_nodes_inside_branches_and_local_functions(imported):
+    import onnx.parser
+
+    built = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 19, "local": 1]>
+        main (bool flag, float[2,3] x, float[3,4] w, float[5,2] v) => (float[?,?] y, float[5,3] z) {
+            y = If (flag) <
+                then_branch = one () => (float[2,4] a) { a = MatMul(x, w) },
+                else_branch = other () => (float[2,3] b) { b = Identity(x) }
+            >
+            z = local.Product(v, x)
+        }
+        <domain: "local", opset_import: ["": 19]>
+        Product (p, q) => (r) { r = MatMul(p, q) }
+    """)
+    assert [(case.m, case.n, case.k) for case in imported(built.SerializeToString()).cases] == [(2, 4, 3), (5, 3, 2)]
+
+
 def test_other_products_are_listed(imported):
     result = imported(model("Einsum", [(2, 3), (3, 4)], equation="ij,jk").SerializeToString())
     assert "in1: node 'layer': vectors have no operation for 'Einsum'" in result.err
