@@ -64,9 +64,12 @@ class Arena:
         return results, [] if self._intact else [found for region in self._regions for found in self._damage(region)]
 
     def unwritten(self, results: list[Array]) -> int:
-        """How many elements of the results still hold poison."""
-        pairs = zip(self._case.outputs, results, strict=True)
-        return sum(int(is_poison(values, tensor.dtype, self._variant or 0).sum()) for tensor, values in pairs)
+        """How many numbers in the results still hold poison. A complex element is two, as it is in a mismatch."""
+        return sum(
+            int(is_poison(as_stored(tensor, values), tensor.dtype, self._variant or 0).sum())
+            * (2 if tensor.dtype.is_complex else 1)
+            for tensor, values in zip(self._case.outputs, results, strict=True)
+        )
 
     def _damage(self, region: Region) -> list[Finding]:
         findings = []

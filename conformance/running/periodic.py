@@ -4,6 +4,7 @@ import itertools
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import xxhash
@@ -73,13 +74,20 @@ def _chunks(tensor: Tensor, folds: tuple[Fold, ...]) -> Iterator[_Chunk]:
     yield previous
 
 
-def _repeated(small: Array, indices: list[Array], order: tuple[int, ...]) -> Array:
-    """small[indices] with its axes in `order`. Inner axes grow first, so that the last copies are long."""
-    firsts = [int(index.min()) for index in indices]
-    values = small[tuple(slice(first, index.max() + 1) for first, index in zip(firsts, indices, strict=True))]
-    values = values.transpose(order)
+@lru_cache(maxsize=8)
+def _lookup(fold: Fold, start: int, stop: int) -> tuple[slice, Array]:
+    """The stretch of the small axis that a range reads, and its indices into that."""
+    index = fold.index(start, stop)
+    return slice(index.min(), index.max() + 1), index - index.min()
+
+
+def _repeated(small: Array, folds: tuple[Fold, ...], chunk: _Chunk, order: tuple[int, ...]) -> Array:
+    """The chunk's values with their axes in `order`. Inner axes grow first, so that the last copies are long."""
+    lookups = [_lookup(fold, *extent) for fold, extent in zip(folds, chunk.ranges, strict=True)]
+    values = small[tuple(stretch for stretch, _ in lookups)].transpose(order)
     for place_in_order, axis in reversed(list(enumerate(order))):
-        values = values.take(indices[axis] - firsts[axis], place_in_order)
+        if chunk.ranges[axis][1] - chunk.ranges[axis][0] > 1:
+            values = values.take(lookups[axis][1], place_in_order, mode="clip")
     return values
 
 
@@ -122,9 +130,9 @@ class PeriodicBench(Bench):
             image = np.empty(chunk.size, np.uint8)
             fill_with_poison(image, tensor.dtype, self._variant or 0)
             if small is not None:
-                indices = self._indices(tensor, chunk)
+                values = _repeated(as_stored(tensor, small), self._folds[tensor.name], chunk, tensor.axis_order)
                 box = strided_view(image.view(tensor.dtype.numpy), chunk.of(tensor))
-                box.transpose(tensor.axis_order)[...] = _repeated(as_stored(tensor, small), indices, tensor.axis_order)
+                box.transpose(tensor.axis_order)[...] = values
             if len(self._images) >= _CACHED_CHUNKS:
                 self._images.popitem(last=False)
             self._images[key] = image
