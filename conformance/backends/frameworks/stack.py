@@ -49,7 +49,7 @@ def adapter(package: str, case: Case) -> ModuleType:
 
 def gpu_environment(name: str, capability: str, count: int, libraries: dict[str, Any]) -> dict[str, Any]:
     """`capability` is as in `9.0`."""
-    environment = {
+    environment: dict[str, Any] = {
         "gpu": {"name": name, "architecture": f"sm_{capability.replace('.', '')}", "count": count},
         "libraries": libraries | loaded_libraries(),
     }

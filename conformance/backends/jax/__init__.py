@@ -20,7 +20,7 @@ def create(spec: BackendSpec) -> Backend:
     # XLA reads these once, as it loads. The user's own flags come last, and so win.
     os.environ["XLA_FLAGS"] = f"{_XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}".strip()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    os.environ.setdefault("PJRT_NPROC", os.environ.get("OMP_NUM_THREADS", "1"))
+    os.environ.setdefault("PJRT_NPROC", "4")  # or each worker starts a thread for every core
     from conformance.backends.jax.backend import JaxBackend
 
     return JaxBackend(spec)

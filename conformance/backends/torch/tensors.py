@@ -28,11 +28,11 @@ def load(buffer: Buffer, device: torch.device) -> torch.Tensor:
         return torch.empty(tensor.shape, dtype=torch_type(tensor.dtype), device=device)
     loaded = _shared_with(buffer.view(), tensor.dtype)
     if device.type != "cpu":
-        loaded = _copied_to(device, loaded, buffer)
+        loaded = copied_to(device, loaded, buffer)
     return loaded.conj() if tensor.conjugated else loaded
 
 
-def _copied_to(device: torch.device, stored: torch.Tensor, buffer: Buffer) -> torch.Tensor:
+def copied_to(device: torch.device, stored: torch.Tensor, buffer: Buffer) -> torch.Tensor:
     tensor = buffer.tensor
     if tensor.span + tensor.offset - tensor.size > _LARGEST_COPIED_GAPS:
         return stored.contiguous().to(device)
