@@ -17,6 +17,9 @@ from conformance.ops.window import WindowAxis
 
 Window = Sequence[WindowAxis]
 Box = tuple[slice, ...]
+Index = tuple[slice | int, ...]
+
+_ALL = slice(None)
 
 # A block stays in the cache if it can, and otherwise grows until BLAS has enough columns to run well.
 _CACHED_ELEMENTS = 1 << 16
@@ -62,14 +65,14 @@ class _Block:
     groups: slice
     batch: slice
     positions: Box
-    #: Each tap that is live somewhere in the box, where in the box, and the input elements that it reads there.
-    taps: list[tuple[int, Box, Box]]
+    #: For each tap that is live in the box: where that is in `patches`, and the input positions read there.
+    taps: list[tuple[Index, Box]]
     #: Scratch of [group, channel, tap, batch, position...]. It is 0 where a tap is not live.
     patches: Array
 
     @property
     def outputs(self) -> Box:
-        return (self.groups, slice(None), self.batch, *self.positions)
+        return (self.groups, _ALL, self.batch, *self.positions)
 
     @property
     def is_first_of_its_groups(self) -> bool:
@@ -79,15 +82,15 @@ class _Block:
         """With one tap that is live everywhere, the patches are a view of the input."""
         if self.patches.shape[2] != 1 or not self.taps:
             return None
-        view = inputs[self.groups, :, self.batch, *self.taps[0][2]]
+        view = inputs[self.groups, :, self.batch, *self.taps[0][1]]
         return view if view.size == self.patches.size else None
 
     def gather(self, inputs: Array) -> Array:
         """[group, channel * tap, batch * position]."""
         if (view := self._sole_reads(inputs)) is not None:
             return _flat(view)
-        for tap, live, reads in self.taps:
-            self.patches[:, :, tap, :, *live] = inputs[self.groups, :, self.batch, *reads]
+        for live, reads in self.taps:
+            self.patches[live] = inputs[self.groups, :, self.batch, *reads]
         return _flat(self.patches, leading=3)
 
     def scatter(self, inputs: Array, weights: Array, gradients: Array) -> None:
@@ -98,8 +101,8 @@ class _Block:
         # Sums of one term, as in a depthwise layer, would take NumPy's slow matmul loop.
         multiply = np.multiply if weights.shape[2] == 1 else np.matmul
         patches = multiply(weights, gradients, out=_flat(self.patches, leading=3)).reshape(self.patches.shape)
-        for tap, live, reads in self.taps:
-            inputs[self.groups, :, self.batch, *reads] += patches[:, :, tap, :, *live]
+        for live, reads in self.taps:
+            inputs[self.groups, :, self.batch, *reads] += patches[live]
 
 
 def _blocks(x_shape: Shape, w_shape: Shape, window: Window, groups: int) -> Iterator[_Block]:
@@ -114,8 +117,8 @@ def _blocks(x_shape: Shape, w_shape: Shape, window: Window, groups: int) -> Iter
     group_step = min(groups, max(1, _CACHED_ELEMENTS // (height * math.prod(steps))))
     for positions in itertools.product(*map(_pieces, outputs, steps[1:])):
         axes = map(_live_taps, window, x_shape[2:], w_shape[2:], positions)
-        taps = [
-            (tap, tuple(live for live, _ in pairs), tuple(reads for _, reads in pairs))
+        taps: list[tuple[Index, Box]] = [
+            ((_ALL, _ALL, tap, _ALL, *(live for live, _ in pairs)), tuple(reads for _, reads in pairs))
             for tap, pairs in enumerate(itertools.product(*axes))
             if all(live.stop for live, _ in pairs)
         ]
