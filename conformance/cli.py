@@ -8,7 +8,9 @@ import typer
 from conformance import __version__
 from conformance.commands import corpus, doctor, hunt, reports, run, workloads
 from conformance.commands.shared import say
-from conformance.errors import ConformanceError
+from conformance.errors import BadInput, ConformanceError
+from conformance.flags import skim
+from conformance.running.recorder import record_refusal
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -39,3 +41,7 @@ def main() -> None:
     except ConformanceError as error:
         say((f"error: {line}" for line in getattr(error, "problems", [error])), error=True)
         sys.exit(error.exit_status)
+    except SystemExit as end:
+        if end.code == BadInput.exit_status and sys.argv[1:2] == ["run"]:  # Typer's own usage errors
+            record_refusal(skim(sys.argv[2:])[0], "the command line was refused")
+        raise
