@@ -1,6 +1,7 @@
 """`conformance explore`, `conformance shrink` and `conformance repro`."""
 
 import datetime
+import shlex
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -88,4 +89,28 @@ def shrink(
         say(f"stopped early: {early}")
 
 
-COMMANDS: dict[str, Command] = {"explore": explore, "shrink": shrink}
+@with_flags(*_CASE_FLAGS, *_JUDGING_FLAGS)
+def repro(
+    options: RunOptions,
+    results: Annotated[
+        Path | None, typer.Argument(metavar="[DIR]", help="A report or explore folder. Without it, the vectors run.")
+    ] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")] = Path("repro"),
+) -> None:
+    """Write a standalone C++ program that shows one finding, for the vendor.
+
+    It takes the first finding among the cases and algorithms selected.
+    """
+    from conformance.hunting.repro.choosing import from_a_folder, from_a_run
+    from conformance.hunting.repro.writing import outcome_lines, write_reproducer
+
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise BadInput(f"{output}: already exists; give another folder with -o")
+    if results and options.seed is not None:
+        raise BadInput(f"--seed: {results} has its own seed")
+    subject = from_a_folder(results, options) if results else from_a_run(options)
+    write_reproducer(subject, output)
+    say([subject.case.id, *outcome_lines(subject.check), f"build and run: sh {shlex.quote(str(output / 'run.sh'))}"])
+
+
+COMMANDS: dict[str, Command] = {"explore": explore, "shrink": shrink, "repro": repro}

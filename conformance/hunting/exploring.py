@@ -14,7 +14,7 @@ from conformance.errors import ConformanceError, NoUsableDevice
 from conformance.hunting.generation import generate
 from conformance.hunting.logbook import Group, Logbook
 from conformance.hunting.shrinking import Shrinker
-from conformance.hunting.sighting import KnownDefects, start_as_required
+from conformance.hunting.sighting import KnownDefects, Sighting, start_as_required
 from conformance.hunting.steering import Draw, Steering
 from conformance.ops.case import Case
 from conformance.reporting.record import CaseResult, FindingKind
@@ -39,11 +39,11 @@ class Exploration:
         self._seed, self._seconds, self._most_cases = options.seed or 0, seconds, cases or math.inf
         self._options = replace(options, seed=None, case_timeout=min(options.case_timeout, _LONGEST_CALL))
         self._known, self._steering = KnownDefects(options), Steering(self._seed, ops)
-        self.logbook = Logbook(folder)
+        self.logbook = Logbook(folder, self._save)
         self._started = time.monotonic()
         self._lock, self._ending = threading.Lock(), threading.Event()
         self._supervisors = [self._options.supervisor()]
-        self._unshrunk: deque[tuple[Group, Shrinker]] = deque()
+        self._unshrunk: deque[Group] = deque()
         self._running: dict[Case, float] = {}
         self._shrinking_seconds = 0.0
 
@@ -136,10 +136,12 @@ class Exploration:
                 self._steering.ops.remove(case.op)
                 self.logbook.problems.append(f"{case.id} hung the GPU, so no more {case.op} cases were run")
             for group in self.logbook.record(case, result):
-                name = f"found/{group.path.stem}"
-                shrinker = Shrinker(group.first, self._known, self._options.spec.name, environment, group.path, name)
-                self._unshrunk.append((group, shrinker))
+                self._unshrunk.append(group)
                 self._announce(f"new: {group.first}")
+
+    def _save(self, first: Sighting, path: Path) -> Shrinker:
+        environment = self._supervisors[0].environment
+        return Shrinker(first, self._known, self._options.spec.name, environment, path, f"found/{path.stem}")
 
     def _shrink_one(self, supervisor: Supervisor) -> bool:
         with self._lock:
@@ -147,13 +149,12 @@ class Exploration:
             allowed = min(_SECONDS_A_GROUP, share / 4, share - self._shrinking_seconds)
             if not self._unshrunk or allowed <= 0:
                 return False
-            group, shrinker = self._unshrunk.popleft()
+            group = self._unshrunk.popleft()
             self._shrinking_seconds += allowed
             group.shrinking = "started"
         started = time.monotonic()
-        group.shrinking = shrinker.shrink(supervisor, started + allowed) or "finished"
+        group.shrinking = group.shrinker.shrink(supervisor, started + allowed) or "finished"
         with self._lock:
-            group.best = shrinker.best
             self._shrinking_seconds += time.monotonic() - started - allowed
         return True
 

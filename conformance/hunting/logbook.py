@@ -3,19 +3,23 @@
 import json
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from conformance.corpus.writing import as_vector
 from conformance.errors import BadInput, ConformanceError
+from conformance.hunting.shrinking import Shrinker
 from conformance.hunting.sighting import Sighting, Symptom, sightings_in
+from conformance.numerics.recipes import RECIPE_VERSION
 from conformance.ops.case import Case
 from conformance.reporting.folder import write_atomically
 from conformance.reporting.record import CaseResult, Status, Verdict
 
 SUMMARY = "explore.json"
 FAILURES = "failures.jsonl"
+VECTORS = "vectors"
 
 _MOST_EXAMPLES = 12
 _MOST_JOURNALLED = 100
@@ -26,13 +30,12 @@ class Group:
     """One kind of finding in one engine, for one operation."""
 
     first: Sighting
-    path: Path
+    shrinker: Shrinker
     cases: int = 0
     algorithms: Counter[str] = field(default_factory=Counter)
     examples: list[str] = field(default_factory=list)
     #: The values that each parameter took, which shows what the failing cases have in common.
     parameters: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    best: Sighting | None = None
     shrinking: str = "not started"
 
     def add(self, sightings: list[Sighting], parameters: dict[str, Any]) -> None:
@@ -44,12 +47,13 @@ class Group:
             self.parameters[name][value if isinstance(value, str) else json.dumps(value)] += 1
 
     def to_json(self) -> dict[str, Any]:
+        best = self.shrinker.best
         return {
             **self.first.symptom._asdict(),
             "cases": self.cases,
-            "vector": f"{self.path.parent.name}/{self.path.name}",
+            "vector": f"{VECTORS}/{self.shrinker.path.name}",
             "shrinking": self.shrinking,
-            "smallest": str(self.best or self.first),
+            "smallest": CaseResult(best.case.id, best.case.digest, checks=[best.check], seed=best.seed).to_json(),
             "first_case": as_vector(self.first.case),
             "algorithms": dict(self.algorithms.most_common(4 * _MOST_EXAMPLES)),
             "messages": self.examples,
@@ -60,9 +64,9 @@ class Group:
 class Logbook:
     """Not thread-safe."""
 
-    def __init__(self, folder: Path) -> None:
-        """Raises BadInput."""
-        self.folder = folder
+    def __init__(self, folder: Path, save: Callable[[Sighting, Path], Shrinker]) -> None:
+        """`save` writes a new group's vector. Raises BadInput."""
+        self.folder, self._save = folder, save
         self.groups: dict[tuple[str, str, Symptom], Group] = {}
         #: Why the exploration cannot count as a pass.
         self.problems: list[str] = []
@@ -107,8 +111,8 @@ class Logbook:
             key = (case.op, result.parameters.get("kind", ""), symptom)
             if key not in self.groups:
                 name = re.sub(r"[^a-z0-9]+", "-", f"{symptom.family or symptom.api} {symptom.kind}".lower())[-120:]
-                path = self.folder / "vectors" / f"{len(self.groups) + 1:03}-{name.strip('-')}.json"
-                self.groups[key] = Group(sightings[0], path)
+                path = self.folder / VECTORS / f"{len(self.groups) + 1:03}-{name.strip('-')}.json"
+                self.groups[key] = Group(sightings[0], self._save(sightings[0], path))
                 opened.append(self.groups[key])
             self.groups[key].add(sightings, result.parameters)
             rare |= self.groups[key].cases <= _MOST_JOURNALLED
@@ -127,6 +131,7 @@ class Logbook:
     def write(self, facts: dict[str, Any]) -> None:
         summary = {
             "version": 1,
+            "recipe_version": RECIPE_VERSION,
             "verdict": self.verdict,
             "finished": self.finished,
             "problems": self.problems,
@@ -147,6 +152,6 @@ class Logbook:
             raise ConformanceError(f"{self.folder / SUMMARY}: cannot be written: {error.strerror}") from None
 
     def lines(self) -> list[str]:
-        lines = [f"{one.path}: {one.cases} case(s); {one.best or one.first}" for one in self.groups.values()]
+        lines = [f"{one.shrinker.path}: {one.cases} case(s); {one.shrinker.best}" for one in self.groups.values()]
         lines += [f"{one['status']}: {one['vector']['id']}: {one['reason']}" for one in self._errors[:3]]
         return lines + [f"problem: {problem}" for problem in self.problems]

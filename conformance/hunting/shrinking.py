@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from conformance.corpus.loading import load_cases
 from conformance.errors import BadInput
 from conformance.hunting.dials import Dial, dials_of
 from conformance.hunting.draft import Draft
@@ -30,12 +31,13 @@ class Shrinker:
         self, start: Sighting, known: KnownDefects, backend: str, environment: Environment, path: Path, name: str
     ) -> None:
         """`name` is the id of the vector that it writes."""
-        self.best, self.tries = start, 0
-        self._start, self._known, self._path = start, known, path
+        self._start, self._known, self.path = start, known, path
         self._stack, self._on_gpu = describe_stack(backend, environment), bool(environment.get("gpu"))
         self._draft = Draft.of(start.engine_vector() | {"id": name}, start.case)
         self._tried: set[str] = set()
-        self._save()
+        self._value_files: set[str] = set()
+        self.tries = 0
+        self._keep(self._draft, start)
 
     def shrink(self, supervisor: Supervisor, deadline: float) -> str:
         """Returns why it ended early, if it did. `deadline` is on the monotonic clock. Raises RunBroken."""
@@ -100,8 +102,7 @@ class Shrinker:
             # Each crash costs two new processes, so one configuration goes before its whole engine.
             sighting = self._look(replace(case, header=replace(case.header, algorithms=(self.best.check.algorithm,))))
         if sighting := sighting or self._look(case):
-            self.best, self._draft = replace(sighting, case=case), draft
-            self._save()
+            self._keep(draft, sighting)
         return sighting is not None
 
     def _look(self, case: Case) -> Sighting | None:
@@ -114,8 +115,14 @@ class Shrinker:
         alike = (one for one in found if self._start.finding.waiver or not one.finding.waiver)
         return next((one for one in alike if one.symptom == self._start.symptom), None)
 
-    def _save(self) -> None:
-        self._draft.save(self._path, description=f"{self.best}", source=f"{self._start.case.id}; {self._stack}")
+    def _keep(self, draft: Draft, sighting: Sighting) -> None:
+        draft.save(self.path, description=str(sighting), source=f"{self._start.case.id}; {self._stack}")
+        self._draft, self.best = draft, replace(sighting, case=load_cases([self.path])[0])
+        fields = self.best.case.header.document.values()
+        files = {given["file"] for given in fields if isinstance(given, dict) and "file" in given}
+        for name in self._value_files - files:
+            (self.path.parent / name).unlink(missing_ok=True)
+        self._value_files = files
 
 
 def _ladder(dial: Dial) -> list[int]:

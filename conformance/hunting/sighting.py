@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from conformance.corpus.schemas import load_schema
 from conformance.corpus.writing import as_vector
 from conformance.errors import NoUsableDevice
 from conformance.ops.case import Case
@@ -16,6 +15,8 @@ from conformance.resources import SHIPPED_EXPECTATIONS
 from conformance.running.datasets import GIVEN_VALUES
 from conformance.running.options import RunOptions
 from conformance.running.supervisor import Supervisor
+
+LIBRARY_APIS = ("cudnn_legacy", "cudnn_graph", "cublas", "cublaslt")
 
 # These hold a library to the vector's `support`, which says nothing about any other case.
 _ABOUT_SUPPORT = (FindingKind.NO_ALGORITHM, FindingKind.NOT_REFUSED)
@@ -59,7 +60,7 @@ class Sighting:
 def narrowed(case: Case, check: Check, seed: int) -> dict[str, Any]:
     """The case as a vector that runs only this check's API and data."""
     vector = as_vector(case)
-    if check.api in load_schema("common")["$defs"]["vector"]["properties"]["api"]["else"]["enum"]:
+    if check.api in (*LIBRARY_APIS, "kernel"):
         vector["api"] = [check.api]
     if check.data not in ("", GIVEN_VALUES):
         vector["data"] = check.data
