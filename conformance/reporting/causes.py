@@ -105,7 +105,7 @@ def _telling_traits(shared: list[_Trait], named: list[_Trait], others: list[Case
     while shared and others and len(telling) < _TELLING_TRAITS:
         best = min(shared, key=lambda trait: sum(map(trait.holds, others)))
         remaining = list(filter(best.holds, others))
-        if len(remaining) == len(others):
+        if len(remaining) > len(others) / 2:  # weaker traits are mostly coincidence
             break
         telling.append(best)
         others = remaining

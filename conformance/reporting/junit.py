@@ -41,8 +41,8 @@ def _add_case(suite: Element, report: Report, result: CaseResult) -> None:
         waivers = dict.fromkeys(finding.waiver for _, finding in result.findings)
         tag, message = "skipped", "; ".join(f"{waiver}: {describe_waiver(report, waiver)}" for waiver in waivers)
     elif status.is_failure:
-        unwaived = (f"{describe_check(c)}: {f.kind}: {f.message}" for c, f in result.findings if not f.waiver)
-        tag, message = "failure", next(unwaived, result.reason)
+        found = (f"{describe_check(c)}: {f.kind}: {f.message}" for c, f in result.findings_worst_first)
+        tag, message = "failure", next(found, result.reason)
     element = SubElement(case, tag, type=status.value, message=one_line(message))
     if status.is_failure or status is Status.ERROR:
         element.text = "\n".join(describe_case(report, result))

@@ -157,6 +157,10 @@ class CaseResult:
     def findings(self) -> list[tuple[Check, Finding]]:
         return [(check, finding) for check in self.checks if check.findings for finding in check.findings]
 
+    @property
+    def findings_worst_first(self) -> list[tuple[Check, Finding]]:
+        return sorted(self.findings, key=lambda pair: list(Status).index(pair[1].status))
+
     def to_json(self) -> dict[str, Any]:
         return {"id": self.id, "status": self.status, **_compact(self)}
 

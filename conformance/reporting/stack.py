@@ -77,12 +77,20 @@ def environment_rows(backend: str, environment: Environment) -> list[tuple[str, 
     rows = [("backend", backend), ("GPU", str(gpu.pop("name", "no GPU was tested")))]
     rows += versions_of(environment).items()
     rows += [(f"${name}", str(value)) for name, value in environment.get("variables", {}).items()]
-    rows += [(f"GPU {name}", plain(value)) for name, value in gpu.items()]
+    rows += [(f"GPU {name}", _spelt_out(value)) for name, value in gpu.items()]
     listed = ("gpu", "driver", "libraries", "variables")
-    rows += [(name, plain(value)) for name, value in environment.items() if name not in listed]
+    rows += [(name, _spelt_out(value)) for name, value in environment.items() if name not in listed]
     libraries = environment.get("libraries", {})
     rows += [(f"{name} path", str(facts["path"])) for name, facts in libraries.items() if facts.get("path")]
     return list(dict.fromkeys(rows))
+
+
+def _spelt_out(fact: Any) -> str:
+    if isinstance(fact, dict):
+        return ", ".join(f"{name}: {plain(value)}" for name, value in fact.items()) or "none"
+    if isinstance(fact, list):
+        return ", ".join(map(plain, fact)) or "none"
+    return "unknown" if fact is None else plain(fact)
 
 
 def ecc_of(environment: Environment) -> Mapping[str, Any]:

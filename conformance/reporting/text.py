@@ -27,7 +27,7 @@ def describe_check(check: Check) -> str:
 
 def describe_case(report: Report, result: CaseResult) -> list[str]:
     """Why a case did not pass."""
-    findings = [pair for pair in result.findings if not pair[1].waiver] or result.findings
+    findings = [pair for pair in result.findings_worst_first if not pair[1].waiver] or result.findings
     lines = [f"{result.status.upper()} {result.id}", *([f"  {result.reason}"] if result.reason else [])]
     for check, finding in findings[:_FINDINGS_SHOWN]:
         kind = ", ".join(filter(None, [finding.kind, check.repeatability, finding.waiver]))

@@ -79,7 +79,7 @@ def _case_table(report: Report, causes: Sequence[Cause]) -> dict[str, Any]:
 
 
 def _notes(result: CaseResult) -> list[str]:
-    findings = sorted(result.findings, key=lambda pair: bool(pair[1].waiver))
+    findings = result.findings_worst_first
     notes = [result.reason] * bool(result.reason) + ["tolerance overridden"] * result.tolerance_overridden
     for check, finding in findings[:_FINDINGS_PER_CASE]:
         known = f" (known: {finding.waiver})" * bool(finding.waiver)
