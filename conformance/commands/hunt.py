@@ -81,12 +81,12 @@ def shrink(
         shrinker = Shrinker(start, known, options.spec.name, supervisor.environment, output, name)
         # The vector now has the seed, and --algorithm may name a configuration that smaller cases lack.
         with supervised(replace(options, seed=None, algorithm=[]), deadline - time.monotonic()) as supervisor:
-            early = shrinker.shrink(supervisor, deadline)
+            caveat = shrinker.shrink(supervisor, deadline)
     sizes = (max(tensor.size for tensor in one.case.tensors) for one in (start, shrinker.best))
     say(f"to: {shrinker.best}")
     say(f"{output}: the largest tensor went from {next(sizes):,} to {next(sizes):,} elements in {shrinker.tries} runs")
-    if early:
-        say(f"stopped early: {early}")
+    if caveat:
+        say(f"it may shrink further: {caveat}")
 
 
 @with_flags(*_CASE_FLAGS, *_JUDGING_FLAGS)

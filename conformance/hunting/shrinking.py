@@ -13,7 +13,7 @@ from conformance.hunting.draft import Draft
 from conformance.hunting.sighting import KnownDefects, Sighting, sightings_in
 from conformance.hunting.simplifications import with_fewer_features, with_plainer_data
 from conformance.ops.case import Case
-from conformance.reporting.record import FindingKind
+from conformance.reporting.record import FindingKind, Status
 from conformance.reporting.stack import Environment, describe_stack
 from conformance.running.supervisor import Stopped, Supervisor
 
@@ -33,14 +33,14 @@ class Shrinker:
         """`name` is the id of the vector that it writes."""
         self._start, self._known, self.path = start, known, path
         self._stack, self._on_gpu = describe_stack(backend, environment), bool(environment.get("gpu"))
-        self._draft = Draft.of(start.engine_vector() | {"id": name}, start.case)
         self._tried: set[str] = set()
         self._value_files: set[str] = set()
+        self._unjudged: list[str] = []
         self.tries = 0
-        self._keep(self._draft, start)
+        self._keep(Draft.of(start.engine_vector() | {"id": name}, start.case), start)
 
     def shrink(self, supervisor: Supervisor, deadline: float) -> str:
-        """Returns why it ended early, if it did. `deadline` is on the monotonic clock. Raises RunBroken."""
+        """Returns why there may be more to gain, or nothing. `deadline` is on the monotonic clock. Raises RunBroken."""
         if self._on_gpu and self._start.finding.kind is FindingKind.TIMEOUT:
             return "a hang is not repeated on a GPU"
         self._supervisor, self._deadline = supervisor, deadline
@@ -63,7 +63,7 @@ class Shrinker:
                 return "interrupted"
             except _GiveUp as reason:
                 return str(reason)
-        return ""
+        return f"{len(self._unjudged)} smaller case(s) could not be run: {self._unjudged[0]}" if self._unjudged else ""
 
     def _simplify(self, candidates: Callable[[Draft], Iterable[Draft]]) -> bool:
         gained = False
@@ -108,6 +108,8 @@ class Shrinker:
     def _look(self, case: Case) -> Sighting | None:
         self.tries += 1
         result = self._known.mark(self._supervisor.run(case), self._supervisor.environment)
+        if result.outcome in (Status.ERROR, Status.NOT_RUN):
+            self._unjudged.append(result.reason)
         found = sightings_in(case, result)
         if self._on_gpu and any(one.finding.kind is FindingKind.TIMEOUT for one in found):
             raise _GiveUp(f"a smaller case hung the GPU: {case.header.document}")
@@ -117,9 +119,10 @@ class Shrinker:
 
     def _keep(self, draft: Draft, sighting: Sighting) -> None:
         draft.save(self.path, description=str(sighting), source=f"{self._start.case.id}; {self._stack}")
-        self._draft, self.best = draft, replace(sighting, case=load_cases([self.path])[0])
-        fields = self.best.case.header.document.values()
-        files = {given["file"] for given in fields if isinstance(given, dict) and "file" in given}
+        (case,) = load_cases([self.path])
+        vector = dict(case.header.document)
+        self._draft, self.best = Draft.of(vector, case), replace(sighting, case=case)
+        files = {given["file"] for given in vector.values() if isinstance(given, dict) and "file" in given}
         for name in self._value_files - files:
             (self.path.parent / name).unlink(missing_ok=True)
         self._value_files = files

@@ -1,17 +1,16 @@
 """One finding in one case, and what makes two of them the same defect."""
 
 import datetime
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from conformance.corpus.writing import as_vector
 from conformance.errors import NoUsableDevice
 from conformance.ops.case import Case
-from conformance.reporting.expectations import Expectation, load_expectations, waive
+from conformance.reporting.expectations import waive
 from conformance.reporting.record import CaseResult, Check, Finding, FindingKind
 from conformance.reporting.stack import version_mismatches
-from conformance.resources import SHIPPED_EXPECTATIONS
 from conformance.running.datasets import GIVEN_VALUES
 from conformance.running.options import RunOptions
 from conformance.running.supervisor import Supervisor
@@ -80,11 +79,7 @@ class KnownDefects:
 
     def __init__(self, options: RunOptions) -> None:
         """Raises BadInput."""
-        shipped = [] if options.no_waivers else [(SHIPPED_EXPECTATIONS, "shipped")]
-        self._backend = options.spec.name
-        self._entries: Sequence[Expectation] = load_expectations(
-            shipped + [(path, str(path)) for path in options.expectations]
-        )
+        self._backend, self._entries = options.spec.name, options.load_expectations()
 
     def mark(self, result: CaseResult, environment: Mapping[str, Any]) -> CaseResult:
         if result.findings:

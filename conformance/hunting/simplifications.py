@@ -26,7 +26,9 @@ def with_fewer_features(draft: Draft) -> Iterator[Draft]:
             yield Draft(vector | {"data": recipe})
         for name in draft.values:
             yield Draft(vector, {other: values for other, values in draft.values.items() if other != name})
-    groups = [(name,) for name in vector if name not in _KEPT and "shape" not in nested.get(name, ())]
+    groups: list[tuple[str, ...]] = [
+        (name,) for name in vector if name not in _KEPT and "shape" not in nested.get(name, ())
+    ]
     groups += [("side_input", "side_input_scale")] * ("side_input" in vector)
     groups += [_FUSED] * (vector.get("kind") == "forward_activation")
     for names in groups:

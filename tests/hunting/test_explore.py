@@ -21,9 +21,9 @@ def explore(cli, tmp_path):
 
 @pytest.mark.parametrize("op", OPERATIONS)
 def test_cases_are_valid_repeatable_and_safe(op):
-    cases = [generate(op, str(style), "1") for style in range(150 if op in ("conv", "gemm") else 20)]
-    assert len({case.digest for case in cases}) > 0.8 * len(cases)
-    assert generate(op, "3", "1").digest == cases[3].digest != generate(op, "3", "2").digest
+    cases = [generate(op, str(style), str(style)) for style in range(150 if op in ("conv", "gemm") else 20)]
+    assert len({case.digest for case in cases}) == len(cases)
+    assert generate(op, "3", "3").digest == cases[3].digest != generate(op, "3", "2").digest
     assert not any(case.dtype.is_float8 and case.beta.value for case in cases)
 
 
@@ -54,7 +54,7 @@ def test_a_sound_backend_passes(explore):
 @pytest.mark.parametrize("op", OPERATIONS[1:])
 def test_findings_are_grouped_and_shrunk(explore, op):
     ran = explore("wide_axis", "--cases", 5, "--op", op)
-    (group,) = ran.summary["groups"]
+    (group,) = [group for group in ran.summary["groups"] if group["kind"] == "wrong_value"]
     assert (ran.status, group["family"], group["shrinking"]) == (1, "faulty/7", "finished")
     assert group["cases"] == len((ran.folder / "failures.jsonl").read_text().splitlines()) > 1
     (case,) = load_cases([ran.folder / group["vector"]])

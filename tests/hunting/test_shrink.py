@@ -60,7 +60,7 @@ def test_given_values_are_kept_where_they_matter(shrink, tmp_path):
 def test_a_crash_is_shrunk(shrink):
     ran = shrink(GEMM | {"m": 5, "n": 1, "k": 1, "a": {"ld": 1 << 20}, "data": "ones"}, "crashing")
     vector = only_vector(ran.path)
-    assert (vector["m"], vector["a"]) == (1, {"ld": 4096})
+    assert (vector["m"], vector["a"]) == (1, {"ld": 4096}), ran.text
     assert vector["description"].startswith("crash")
 
 

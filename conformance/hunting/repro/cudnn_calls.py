@@ -12,7 +12,7 @@ from conformance.backends.cuda.conv_operations import OperationGraph
 from conformance.backends.cuda.cudnn import DATA_TYPES, Cudnn, TensorFormat
 from conformance.backends.cuda.cudnn_backend import Attribute, Attributes, Descriptors, Kind, Type
 from conformance.backends.cuda.names import LEGACY_ALGORITHMS, MATH_NAMES, GraphName, legacy_label
-from conformance.backends.lowering.layouts import Relaid, is_channels_last, legacy_forms
+from conformance.backends.lowering.layouts import Relaid, has_standard_layout, is_channels_last, legacy_forms
 from conformance.backends.lowering.pad_insertion import PadInsertion
 from conformance.backends.memory import HostBlock
 from conformance.backends.protocol import Buffer, Lowering
@@ -95,6 +95,8 @@ def graph_call(case: ConvCase, check: Check) -> tuple[Lowering, dict[str, Any]]:
     if "repacked as NHWC" in check.notes:
         repacked = [tensor.name for tensor in case.tensors if tensor.name != "bias"]
         lowering = Relaid(case, PadInsertion(case) if name.padded else None, True, repacked)
+    elif not has_standard_layout(case.filter):
+        lowering = Relaid(case, lowering, is_channels_last(case, case.input), ["filter"])
     case, transcript = _lowered(lowering), _Transcript()
     graph = OperationGraph(transcript, case, name.multiplied)
     _plan(transcript, graph.descriptor, name)
