@@ -205,7 +205,8 @@ FAULTS = common.on_own_storage(
             applies=lambda case: _is_forward(case) and _is_transformable(case),
             declare=common.declaring(transform=Transform.FFT),
         ),
-        Planted("undeclared_winograd", _F4, common.LESS_PRECISE, _takes_winograd),
+        # A transform is no shortcut that the judge excuses: its bound would also cover dropped terms.
+        Planted("undeclared_winograd", _F4, applies=_takes_winograd),
     ]
 )
 
