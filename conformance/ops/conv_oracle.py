@@ -7,7 +7,7 @@ sums. Nothing is padded or dilated in memory, so this shares no step with pad in
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -51,11 +51,20 @@ def backward_filter(x: Array, dy: Array, filter_shape: Shape, window: Window, gr
 
 def backward_input(dy: Array, w: Array, input_shape: Shape, window: Window, groups: int) -> Array:
     """dx[n,j,i] = sum of dy[n,f,o] * w[f,c,t] over f and the pairs (o, t) that read i."""
+    if w.shape[:2] == (groups, 1) and dy.size and all(axis.stride == axis.base_dilation == 1 for axis in window):
+        # A depthwise layer has too little arithmetic to hide the cost of scattering, so it gathers instead.
+        return forward(dy, w, list(map(_mirrored, window, w.shape[2:])), groups)
     dx = np.zeros(input_shape)
     totals, weights, gradients = _by_group(dx, groups), _as_matrices(w, groups).swapaxes(1, 2), _by_group(dy, groups)
     for block in _blocks(input_shape, w.shape, window, groups):
         block.scatter(totals, weights[block.groups], _flat(gradients[block.outputs]))
     return dx
+
+
+def _mirrored(axis: WindowAxis, taps: int) -> WindowAxis:
+    """With unit steps, i = o + t * dilation - low. This window solves that for o."""
+    margin = axis.reach(taps) - 1
+    return replace(axis, low=margin - axis.low, high=margin - axis.high, reversed=not axis.reversed)
 
 
 @dataclass(frozen=True)

@@ -89,6 +89,18 @@ def test_non_finite_values_reach_only_the_sums_that_hold_them(kind):
         np.testing.assert_array_equal(case.reference(operands)[0].value, wanted, str(vector))
 
 
+def test_depthwise_input_gradients_with_unit_steps_equal_plain_loops():
+    for seed in range(60):
+        vector = conv_vector(seed, "backward_input")
+        ones = [1] * len(vector["window"]["stride"])
+        vector["window"].update(stride=ones, base_dilation=ones)
+        vector["input"]["shape"][1], vector["filter"]["shape"][:2] = vector["groups"], [vector["groups"], 1]
+        case = case_of(vector)
+        operands = small_integers(case, seed)
+        wanted = by_plain_loops(vector, operands)
+        np.testing.assert_array_equal(case.reference(operands)[0].value, wanted, str(vector), strict=True)
+
+
 def test_the_three_kinds_are_adjoint():
     """<y, dy> = <x, dx> = <w, dw>."""
     for seed in SEEDS:
