@@ -104,7 +104,7 @@ def factors(call: Call) -> tuple[Array, Array]:
 
 
 def epilogue(call: Call, sums: Array) -> Array:
-    return (conv if isinstance(call.case, ConvCase) else gemm).epilogue(call, sums)
+    return conv.epilogue(call, sums) if isinstance(call.case, ConvCase) else gemm.epilogue(call, sums)
 
 
 def output(call: Call) -> Buffer:

@@ -45,8 +45,8 @@ def fft(call: Call) -> None:
         x = spectrum(np.pad(first, _margins(case)), 1)
         products = np.einsum("ngc...,gfc...->ngf...", x, spectrum(second, 0).conj())
     sums = np.fft.irfftn(products.reshape(*case.result.shape[:2], *products.shape[3:]), sizes, axes)
-    wanted = (slice(start, start + extent) for start, extent in zip(corner, case.result.shape[2:], strict=True))
-    output(call).store(epilogue(call, sums[(..., *wanted)]))
+    wanted = tuple(slice(at, at + extent) for at, extent in zip((0, 0, *corner), case.result.shape, strict=True))
+    output(call).store(epilogue(call, sums[wanted]))
 
 
 @dataclass(frozen=True)
