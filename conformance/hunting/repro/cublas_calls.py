@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from typing import Any
 
 from conformance.backends.cuda.cublas import CUDA_TYPES, compute_type
@@ -92,11 +93,11 @@ def lt_call(case: GemmCase, check: Check) -> tuple[Lowering, dict[str, Any]]:
         "preference": alignments | {"MAX_WORKSPACE_BYTES": f"uint64_t({case.workspace})"},
         "configuration": [
             ("ID", name.id, 4),
-            ("TILE_ID", _named("CUBLASLT_MATMUL_TILE_", name.tile), 4),
-            ("STAGES_ID", _named("CUBLASLT_MATMUL_STAGES_", name.stages), 4),
+            ("TILE_ID", _named("MatmulTile", "CUBLASLT_MATMUL_TILE", name.tile), 4),
+            ("STAGES_ID", _named("MatmulStages", "CUBLASLT_MATMUL_STAGES", name.stages), 4),
             ("SPLITK_NUM", name.split if name.split >= 0 else f"uint32_t({name.split})", 4),
             ("REDUCTION_SCHEME", f"CUBLASLT_REDUCTION_SCHEME_{_REDUCTIONS[name.reduction]}", 4),
-            ("CLUSTER_SHAPE_ID", _named("CUBLASLT_CLUSTER_SHAPE_", name.cluster), 2),
+            ("CLUSTER_SHAPE_ID", _named("ClusterShape", "CUBLASLT_CLUSTER_SHAPE", name.cluster), 2),
             ("INNER_SHAPE_ID", name.inner, 2),
             ("CTA_SWIZZLING", name.swizzle, 4),
             ("CUSTOM_OPTION", name.custom, 4),
@@ -105,10 +106,16 @@ def lt_call(case: GemmCase, check: Check) -> tuple[Lowering, dict[str, Any]]:
     }
 
 
-def _named(prefix: str, label: str) -> str:
+def _named(enum: str, prefix: str, label: str) -> str:
+    """By number where the bindings are installed: they have names that an older header lacks."""
     if not re.fullmatch(r"[A-Za-z0-9]+", label):
         raise ValueError(label)
-    return label if label.isdigit() else prefix + label
+    with suppress(ImportError, KeyError):
+        from nvmath.bindings import cublasLt
+
+        member = getattr(cublasLt, enum)[f"{prefix.rpartition('_')[2]}_{label}"]
+        return f"{int(member)} /* {prefix}_{label} */"
+    return label if label.isdigit() else f"{prefix}_{label}"
 
 
 def _lt_operation(case: GemmCase) -> dict[str, str]:
