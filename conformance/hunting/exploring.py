@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from conformance.corpus.writing import as_vector
-from conformance.errors import ConformanceError, NoUsableDevice
+from conformance.errors import BadInput, ConformanceError
 from conformance.hunting.generation import generate
 from conformance.hunting.logbook import Group, Logbook
 from conformance.hunting.shrinking import Shrinker
@@ -26,6 +26,7 @@ from conformance.running.supervisor import RunBroken, Stopped, Supervisor
 _SHRINKING_SHARE = 0.3
 _SECONDS_A_GROUP = 20.0
 _SECONDS_BETWEEN_WRITES = 5.0
+_MOST_PROBLEMS = 20
 _MEMORY_A_WORKER = 2 << 30
 # Generated cases are small, so a call that takes this long has hung.
 _LONGEST_CALL = 30.0
@@ -96,26 +97,31 @@ class Exploration:
                     self.logbook.problems.append(f"still running after {seconds:.0f} s: {as_vector(case)}")
 
     def _work(self, supervisor: Supervisor) -> None:
-        try:
-            while not self._ending.is_set() and (self._shrink_one(supervisor) or self._run_one(supervisor)):
-                pass
-        except Stopped:
-            pass
-        except Exception as error:
-            ours = f"a fault in the suite itself:\n{traceback.format_exc()}"
-            with self._lock:
-                self.logbook.problems.append(str(error) if isinstance(error, ConformanceError) else ours)
-            if isinstance(error, NoUsableDevice):
-                self._stop()
-        finally:
-            supervisor.close()
+        going = True
+        while going and not self._ending.is_set():
+            try:
+                going = self._shrink_one(supervisor) or self._run_one(supervisor)
+            except Stopped:
+                break
+            except Exception as error:
+                # A fault of the suite's own costs one case. A lost device or a full disk ends everything.
+                ours = isinstance(error, BadInput) or not isinstance(error, ConformanceError)
+                problem = f"a fault in the suite itself:\n{traceback.format_exc()}" if ours else str(error)
+                with self._lock:
+                    if problem not in self.logbook.problems and not (ours and self.logbook.problems[_MOST_PROBLEMS:]):
+                        self.logbook.problems.append(problem)
+                supervisor.close()
+                if not ours:
+                    self._stop()
+        supervisor.close()
 
     def _run_one(self, supervisor: Supervisor) -> bool:
         with self._lock:
             if self._steering.drawn >= self._most_cases or not self._steering.ops:
                 return False
             draw = self._steering.draw()
-        case = generate(*draw)
+        if (case := generate(*draw)) is None:
+            return True
         with self._lock:
             self._running[case] = time.monotonic()
         try:
@@ -123,13 +129,15 @@ class Exploration:
         except RunBroken as broken:
             self._record(draw, case, broken.result)
             raise
+        finally:
+            with self._lock:
+                del self._running[case]
         return True
 
     def _record(self, draw: Draw, case: Case, result: CaseResult) -> None:
         environment = self._supervisors[0].environment
         self._known.mark(result, environment)
         with self._lock:
-            del self._running[case]
             self._steering.learn(draw, result)
             hung = any(finding.kind is FindingKind.TIMEOUT for _, finding in result.findings)
             if hung and environment.get("gpu") and case.op in self._steering.ops:

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from typing import Any
 
 from conformance.corpus.loading import cases_of
-from conformance.errors import BadInput, ConformanceError
 from conformance.hunting.dice import Dice
 from conformance.hunting.draft import Vector
 from conformance.ops.case import Case
@@ -25,20 +24,16 @@ _ATTEMPTS = 200
 _FLOATS = {"float16": 4, "bfloat16": 3, "float32": 4, "float64": 1}
 
 
-def generate(op: str, style: str, sizes: str) -> Case:
-    """The same three arguments give the same case."""
-    dice, causes = Dice(f"{op}/{sizes}"), set()
+def generate(op: str, style: str, sizes: str) -> Case | None:
+    """The same three arguments give the same case. None if the style has no small one."""
+    dice = Dice(f"{op}/{sizes}")
     for _ in range(_ATTEMPTS):
         vector = {"id": f"explore/{op}/{style}/{sizes}", "op": op, **_GENERATORS[op](Dice(f"{op}/{style}"), dice)}
-        try:
-            (case,) = cases_of([vector | {"support": "optional", "seed": dice.randrange(1000)}])
-        except BadInput as invalid:
-            causes.add(invalid.problems[0])
-            continue
+        (case,) = cases_of([vector | {"support": "optional", "seed": dice.randrange(1000)}])
         is_small = sum(tensor.span for tensor in case.tensors) <= _MOST_ELEMENTS and case.flops <= _MOST_FLOPS
         if is_small and all(tensor.size for tensor in case.outputs):
             return case
-    raise ConformanceError(f"a fault in the suite itself: no {op} case of style {style}: {min(causes, default='')}")
+    return None
 
 
 def _data(style: Dice) -> list[str]:
@@ -170,9 +165,9 @@ def _gemm(style: Dice, dice: Dice) -> Vector:
             padded = matrix.get("ld", inner) * outer + multiple * dice.randint(1, 4)
             matrix["batch_stride"] = 0 if style.chance(0.5) and name in "ab" else padded
     if style.chance(0.5):
-        placement = style.choice(("host", "device"))
-        vector["alpha"] = {"value": style.choice((1, 2, -1, 0.5)), "placement": placement}
-        vector["beta"] = {"value": 0 if float8 else style.choice((0, 1, -2, 0.5)), "placement": placement}
+        placement, other = style.choice(("host", "device")), 3 if dtype == "int8" else 0.5
+        vector["alpha"] = {"value": style.choice((1, 2, -1, other)), "placement": placement}
+        vector["beta"] = {"value": 0 if float8 else style.choice((0, 1, -2, other)), "placement": placement}
     if style.chance(0.2) and not (is_complex or row_major or dtype == "int8"):
         vector["epilogue"] = style.choice(("identity", "relu", "gelu"))
         if style.chance(0.7):

@@ -21,7 +21,7 @@ def explore(cli, tmp_path):
 
 @pytest.mark.parametrize("op", OPERATIONS)
 def test_cases_are_valid_repeatable_and_safe(op):
-    cases = [generate(op, str(style), str(style)) for style in range(150 if op in ("conv", "gemm") else 20)]
+    cases = [generate(op, str(style), str(style)) for style in range(400 if op in ("conv", "gemm") else 20)]
     assert len({case.digest for case in cases}) == len(cases)
     assert generate(op, "3", "3").digest == cases[3].digest != generate(op, "3", "2").digest
     assert not any(case.dtype.is_float8 and case.beta.value for case in cases)
