@@ -107,6 +107,8 @@ class Call:
     seconds: float | None = None
     #: The backend may add what a reader of the report should know about how the call was made.
     notes: list[str] = field(default_factory=list)
+    #: The time is what matters, so the backend may take trouble to leave the host's share out of it.
+    for_timing: bool = False
 
 
 class Backend(ABC):

@@ -13,7 +13,7 @@ from conformance.numerics.reference import Reference, finite_size
 _EPILOGUE_ROUNDINGS = 4
 
 # How much a transform magnifies a rounding error made inside it, over a 2-D tile.
-_TRANSFORM_GAIN = {
+TRANSFORM_GAIN = {
     Transform.FFT: 8.0,
     Transform.WINOGRAD_4: 4.0,
     Transform.WINOGRAD_6: 32.0,
@@ -150,7 +150,7 @@ def _aggregate(reference: Reference, arithmetic: Arithmetic, scale: Array) -> Ar
 
 def _norm_wise(reference: Reference, arithmetic: Arithmetic, scale: Array) -> tuple[Array, float]:
     """One bound for all elements, and the largest magnitude that the transform may reach."""
-    gain = _TRANSFORM_GAIN[arithmetic.transform]
+    gain = TRANSFORM_GAIN[arithmetic.transform]
     largest_value, largest_scale = reference.peaks
     size = max(largest_value, 4 * reference.spread)
     inside = (8 + 2 * math.sqrt(reference.terms)) * (_step(arithmetic) + FLOAT64.unit_roundoff)

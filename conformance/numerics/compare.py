@@ -8,13 +8,15 @@ import numpy as np
 
 from conformance.numerics.arithmetic import Arithmetic, Transform
 from conformance.numerics.bounds import Envelope, Tolerance, derive, overridden
-from conformance.numerics.dtypes import FLOAT32, FLOAT64, TFLOAT32, Array, DType, components, widen
+from conformance.numerics.dtypes import FLOAT64, Array, DType, components, widen
 from conformance.numerics.reference import Reference
 from conformance.numerics.screen import Screen, can_screen
+from conformance.numerics.shortcuts import is_noise, is_typical_rounding, shortcuts
 
 #: Stands for an infinite error ratio, which JSON cannot hold.
 UNBOUNDED = 1e30
 
+_OVERFLOWS = "a declared intermediate type overflows"
 _MAP_EDGE = 16
 _FEWEST_FOR_AGGREGATE = 64
 
@@ -92,11 +94,22 @@ class Judge:
             flushing = Judge(replace(self.reference, slack=slack, flushable=None), self.output, self.inputs)
             if flushing._within(got, arithmetic).mismatch is None:
                 return Comparison(Evidence.VACUOUS, observed=("flushes subnormal inputs to zero",))
-        for lesser in self._lesser_arithmetics(arithmetic):
-            attempt = self._within(got, lesser)
-            if attempt.mismatch is None and self._is_plausible_rounding(got, lesser):
-                return replace(comparison, mismatch=replace(comparison.mismatch, explained_by=str(lesser)))
-        return comparison
+        explanation = self._explain(got, arithmetic, comparison.mismatch)
+        return replace(comparison, mismatch=replace(comparison.mismatch, explained_by=explanation))
+
+    def _explain(self, got: Array, declared: Arithmetic, mismatch: Mismatch) -> str | None:
+        reference = self.reference
+        noisy = is_noise(got, reference, self.output, mismatch.count)
+        # Noise shows that the result was not computed exactly even where it could have been.
+        judge = Judge(replace(reference, granule=0.0), self.output, self.inputs) if noisy else self
+        for lesser in shortcuts(reference, declared, self.inputs, self.output):
+            only_truncates = lesser == replace(declared, truncates=True)  # which leaves exact sums exact
+            attempt = (self if only_truncates else judge)._within(got, lesser)
+            if lesser.transform is not Transform.NONE and (not noisy or _OVERFLOWS in attempt.observed):
+                continue  # a transform's bound would excuse these as well
+            if attempt.mismatch is None and is_typical_rounding(got, reference, lesser, self.output):
+                return str(lesser)
+        return None
 
     def envelope(self, arithmetic: Arithmetic) -> tuple[Envelope, Evidence]:
         key = _bound_key(arithmetic)
@@ -175,8 +188,10 @@ class Judge:
         allowances = {
             "unspecified elements differ from the reference": False if open_elements is None else open_elements,
             "extra NaN from padding or a transform": np.isnan(got) & smears,
-            "a declared intermediate type overflows": ~np.isfinite(got) & envelope.may_overflow,
-            "NaN is not propagated": np.isnan(target) & (not arithmetic.propagates_nan),
+            _OVERFLOWS: ~np.isfinite(got) & envelope.may_overflow,
+            # Such kernels clamp their results, which also turns an extra NaN into the largest number.
+            "NaN is not propagated": (np.isnan(target) | (smears & (np.abs(got) >= largest)))
+            & (not arithmetic.propagates_nan),
         }
         wrong = ~same & (excess > envelope.bound)
         observed = []
@@ -186,27 +201,6 @@ class Judge:
                 same = same | (wrong & allowed)
                 wrong = wrong & ~same
         return np.where(same, 0.0, excess), tuple(observed)
-
-    def _lesser_arithmetics(self, declared: Arithmetic) -> list[Arithmetic]:
-        """The shortcuts that libraries are known to take, mildest first."""
-        if self.inputs.is_integer:
-            return []
-        lesser = [] if declared.truncates else [replace(declared, truncates=True)]
-        stored = self.output.precision
-        if stored.bits < declared.narrowest_sum.bits:
-            lesser.append(replace(declared, truncates=True, partial_sums=stored))
-        if self.inputs.precision is FLOAT32 and declared.inputs is None:
-            lesser.append(replace(declared, truncates=True, inputs=TFLOAT32))
-        if declared.accumulator is FLOAT64:
-            lesser.append(replace(declared, accumulator=FLOAT32, inputs=FLOAT32))
-        return lesser
-
-    def _is_plausible_rounding(self, got: Array, lesser: Arithmetic) -> bool:
-        """A narrow type's worst-case bound admits nearly anything; its typical error does not."""
-        typical = derive(self.reference, lesser, self.output, random_data=True)
-        with np.errstate(all="ignore"):
-            excess = np.nan_to_num(np.abs(got - typical.target) - typical.rounding)
-        return (_aggregate_ratio(excess, typical) or 0) <= 1
 
     def _compare_bits(self, result: Array, expected: Array) -> Comparison:
         def as_bytes(values: Array) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from conformance.numerics.arithmetic import Transform
 from conformance.numerics.blocks import blocks
 from conformance.numerics.dtypes import FLOAT32, FLOAT64, Array, components, widen
 
@@ -43,6 +44,8 @@ class Reference:
     unspecified: Array | None = None
     #: An algorithm may meet a non-finite input with a zero that the formula does not have.
     zeros_meet_non_finite: bool = False
+    #: Those that a library could compute this operation with.
+    transforms: tuple[Transform, ...] = ()
     #: Set where values are only moved: the exact bytes that the result must have.
     bits: Array | None = None
 
@@ -158,7 +161,10 @@ class _Facts:
         granule = granule_of(values)
         # float32's range is bfloat16's too; float16 subnormals are normal in every accumulator.
         floor = FLOAT32.min_normal if largest >= FLOAT32.min_normal * 2.0**-24 else FLOAT64.min_normal
-        subnormal = (size < floor) & (size > 0) if granule < floor else None
+        subnormal = None
+        if granule < floor:
+            parts = np.abs(components(values)).reshape(*values.shape, -1)
+            subnormal = np.asarray(((parts < floor) & (parts > 0)).any(-1))
         return _Facts(
             granule,
             largest / granule if granule else math.inf,

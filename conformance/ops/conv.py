@@ -17,6 +17,7 @@ from typing import ClassVar, Self, assert_never
 
 import numpy as np
 
+from conformance.numerics.arithmetic import Transform
 from conformance.numerics.dtypes import DType, widen
 from conformance.numerics.recipes import DataPlan, Role, Slot
 from conformance.numerics.reference import Contraction, Reference, sum_of_products
@@ -28,6 +29,7 @@ from conformance.ops.miniature import Fold, Folds, folded
 from conformance.ops.tensor import Tensor
 from conformance.ops.window import WindowAxis
 
+_WINOGRAD: dict[tuple[int, ...], tuple[Transform]] = {(3, 3): (Transform.WINOGRAD_6,), (5, 5): (Transform.WINOGRAD_13,)}
 _FUSED_FIELDS = ("bias", "side_input", "result_scale", "side_input_scale", "activation")
 
 
@@ -177,6 +179,7 @@ class ConvCase(Case):
     def reference(self, operands: Operands) -> tuple[Reference, ...]:
         first, second = (widen(operands[tensor.name]) for tensor in self.factors)
         reference = sum_of_products(self._contraction(), first, second, self.terms)
+        reference = replace(reference, transforms=(Transform.FFT, *_WINOGRAD.get(self.filter.shape[2:], ())))
         if self._may_insert_zeros and not (np.isfinite(first).all() and np.isfinite(second).all()):
             reference = replace(reference, zeros_meet_non_finite=True)
         if self.kind is not ConvKind.FORWARD_ACTIVATION:

@@ -17,7 +17,7 @@ from conformance.reporting.stack import version_in_range, versions_of
 
 FORMAT_VERSION = 1
 
-_GLOB_FIELDS = ("backend", "gpu", "api", "algorithms", "cases", "data")
+_GLOB_FIELDS = ("backend", "gpu", "api", "algorithms", "except_algorithms", "cases", "data")
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Expectation:
     gpu: tuple[str, ...] = ("*",)
     api: tuple[str, ...] = ("*",)
     algorithms: tuple[str, ...] = ("*",)
+    except_algorithms: tuple[str, ...] = ()
     cases: tuple[str, ...] = ("*",)
     data: tuple[str, ...] = ("*",)
     versions: Mapping[str, Any] = field(default_factory=dict)
@@ -68,6 +69,7 @@ class Expectation:
         return (
             matches(check.api, self.api)
             and matches(check.algorithm, self.algorithms)
+            and not matches(check.algorithm, self.except_algorithms)
             and matches(check.data, self.data)
         )
 

@@ -49,10 +49,6 @@ class Listener:
     record: Callable[[Check], None]
 
 
-def step_of(check: Check) -> Step:
-    return check.api, check.algorithm, check.data
-
-
 def selects(globs: Sequence[str], algorithm: Algorithm) -> bool:
     """A name also selects everything under it: `cublaslt/66` is `cublaslt/66/*`."""
     words = {glob.lower() for glob in globs}
@@ -192,7 +188,9 @@ class CaseRunner:
             check.error = max(_rounded(c.error) for trial in failed for c in trial.comparisons)
             check.findings += {(f.kind, f.detail.get("tensor")): f for t in failed[::-1] for f in t.findings}.values()
             check.repeatability = check.repeatability or ("steady" if len(failed) == len(trials) else "intermittent")
-        elif algorithm.arithmetic.deterministic and len({trial.digest for trial in trials}) > 1:
+        # Other findings explain bits that vary; lost precision does not, and its waiver must not hide them.
+        explained = any(finding.kind is not FindingKind.UNDECLARED_PRECISION for finding in check.findings)
+        if algorithm.arithmetic.deterministic and not explained and len({trial.digest for trial in trials}) > 1:
             message = "two runs on the same data gave different bits, but the algorithm is declared deterministic"
             check.findings.append(Finding(FindingKind.NONDETERMINISTIC, message))
             check.repeatability = "intermittent"

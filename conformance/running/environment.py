@@ -2,13 +2,11 @@
 
 import os
 import platform
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from conformance import __version__
-from conformance.reporting.stack import identity_of
 
 _NUMERIC_PREFIXES = ("CUBLAS", "CUDNN_", "NVIDIA_TF32", "TORCH_ALLOW_TF32", "TORCH_CUDNN", "XLA_FLAGS", "JAX_DEFAULT")
 _NUMERIC_NAMES = ("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT")
@@ -29,8 +27,3 @@ def describe_host() -> dict[str, Any]:
         "gpu": None,
         "variables": variables,
     }
-
-
-def stack_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    old, new = (identity_of(one) | {"suite": one.get("suite")} for one in (before, now))
-    return [f"{key} ({old.get(key)} to {new.get(key)})" for key in old | new if old.get(key) != new.get(key)]

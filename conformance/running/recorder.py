@@ -18,9 +18,8 @@ from conformance.reporting.folder import NOT_REACHED, REPORT, ReportFolder, read
 from conformance.reporting.record import CaseResult, Status
 from conformance.reporting.renderings import write_renderings
 from conformance.reporting.report import Report
-from conformance.reporting.stack import version_mismatches
+from conformance.reporting.stack import stack_differences, version_mismatches
 from conformance.reporting.triage import audit
-from conformance.running.environment import stack_differences
 from conformance.running.options import RunOptions
 from conformance.running.progress import Progress
 

@@ -9,10 +9,10 @@ from conformance.backends.registry import BackendSpec
 from conformance.errors import ConformanceError, NoUsableDevice
 from conformance.ops.case import Case, Support
 from conformance.reporting.record import CaseResult, Check, Finding, FindingKind, Status
-from conformance.running.checks import Ending, Settings, Step, step_of
+from conformance.reporting.stack import stack_differences
+from conformance.running.checks import Ending, Settings, Step
 from conformance.running.child import Child, ChildGone
 from conformance.running.datasets import seed_of
-from conformance.running.environment import stack_differences
 from conformance.running.timing import Timing, TimingFailed, TimingRequest
 from conformance.running.wire import Row, unpack
 
@@ -148,7 +148,7 @@ class Supervisor:
                 limit = self._timeout if self._step else max(self._timeout, _ORACLE_SECONDS)
                 kind, payload, finished = child.receive(limit)
                 for check in map(unpack, finished):
-                    checks[step_of(check)] = check
+                    checks[check.step] = check
                 if kind == "lost":
                     raise ChildGone(payload)
                 if kind == "end":
@@ -170,7 +170,7 @@ class Supervisor:
                 return Ending(Status.ERROR, f"between library calls, {gone}")
             current = unpack(self._step)
             current.findings = [Finding(FindingKind.TIMEOUT if gone.hung else FindingKind.CRASH, str(gone))]
-            step = step_of(current)
+            step = current.step
             if step in crashed_once:
                 current.repeatability = "steady"
             # A crash is tried once more, in a fresh process. A hang is too slow for that.

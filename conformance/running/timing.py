@@ -74,6 +74,7 @@ class Stopwatch:
         for _ in range(request.warm_up + request.rounds):
             self._listener.begin(check)  # the time limit is for one call
             call = bench.prepare_call(algorithm)
+            call.for_timing = True
             started = time.perf_counter()
             self._backend.run(call)
             on_host = time.perf_counter() - started

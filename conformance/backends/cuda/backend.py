@@ -51,6 +51,8 @@ class CudaBackend(Backend):
 
     def run(self, call: Call) -> None:
         with self._library_call():
+            if call.for_timing:
+                self.device.hold_back()
             call.algorithm.detail(call)
         self.device.synchronize()
         call.seconds = self.device.elapsed_seconds()

@@ -20,6 +20,10 @@ Launch: TypeAlias = Callable[[Call], None]
 
 _LARGEST_PINNED = 64 << 20
 _CUDA_ERROR_MEMORY_ALLOCATION = 2
+_HOLD_CYCLES = 2_000_000  # about a millisecond
+_WAIT = """extern "C" __global__ void wait(long long cycles) {
+    for (long long start = clock64(); clock64() - start < cycles;) {}
+}"""
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,7 @@ class Device:
         #: Descriptors and plans of the current case; closed when it ends.
         self.resources = ExitStack()
         self._events = cupy.cuda.Event(), cupy.cuda.Event()
+        self._wait = cupy.RawKernel(_WAIT, "wait")
 
     @property
     def architecture(self) -> str:
@@ -112,6 +117,10 @@ class Device:
         self._events[0].record(self.stream)
         yield
         self._events[1].record(self.stream)
+
+    def hold_back(self) -> None:
+        """Keeps the GPU busy while the host makes the next call, so that `timed` sees no launch latency."""
+        self._wait((1,), (1,), (np.int64(_HOLD_CYCLES),))
 
     def elapsed_seconds(self) -> float:
         return float(cupy.cuda.get_elapsed_time(*self._events)) / 1000

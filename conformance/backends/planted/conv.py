@@ -205,8 +205,7 @@ FAULTS = common.on_own_storage(
             applies=lambda case: _is_forward(case) and _is_transformable(case),
             declare=common.declaring(transform=Transform.FFT),
         ),
-        # A transform is no shortcut that the judge excuses: its bound would also cover dropped terms.
-        Planted("undeclared_winograd", _F4, applies=_takes_winograd),
+        Planted("undeclared_winograd", _F4, "undeclared_precision", applies=_takes_winograd),
     ]
 )
 

@@ -1,0 +1,70 @@
+"""Runs the nightly tier on a GPU, and prints its time, its host memory and the headroom of the bounds.
+
+Usage: python benchmarks/nightly.py REPORT_DIR [FLAGS of conformance run]
+"""
+
+import contextlib
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import psutil
+
+from conformance.reporting.folder import read_report
+
+# These choose among the kernels of the other two APIs.
+FRONT_ENDS = ("cudnn_legacy", "cublas")
+
+
+def memory_of(process):
+    """Proportional set size: the workers share the libraries' pages, which count once."""
+    total = 0
+    with contextlib.suppress(psutil.Error):
+        for member in [process, *process.children(recursive=True)]:
+            with contextlib.suppress(psutil.Error):
+                total += member.memory_full_info().pss
+    return total
+
+
+def distinct_checks(result):
+    """Leaves out the front ends, and an engine's default knobs where it also ran with chosen ones."""
+    checks = [check for check in result.checks if check.is_evidence and check.api not in FRONT_ENDS]
+    tuned = {check.family for check in checks if "/plain" not in check.algorithm}
+    return sum("/plain" not in check.algorithm or check.family not in tuned for check in checks)
+
+
+def print_headroom(report):
+    """An engine with an undeclared shortcut says nothing about the bound of what it declares."""
+    checks = [check for result in report.results for check in result.checks]
+    suspect = {(check.family, check.arithmetic) for check in checks if check.findings}
+    rows = defaultdict(list)
+    for check in checks:
+        if check.evidence == "bounded" and not check.observed and (check.family, check.arithmetic) not in suspect:
+            rows[check.arithmetic].append(check)
+    print("| Arithmetic | Checks | Largest error | Largest aggregate |\n|---|--:|--:|--:|")
+    for arithmetic, row in sorted(rows.items()):
+        aggregates = [check.aggregate for check in row if check.aggregate is not None]
+        aggregate = f"{max(aggregates):.2g}" if aggregates else "none"
+        print(f"| {arithmetic} | {len(row):,} | {max(check.error for check in row):.2g} | {aggregate} |")
+
+
+def main(folder, *flags):
+    command = [sys.executable, "-m", "conformance", "run", "--backend", "cuda", "--tier", "nightly"]
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen([*command, "--report-dir", folder, *flags], stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        peak = max(peak, memory_of(process))
+        with contextlib.suppress(psutil.TimeoutExpired):
+            process.wait(2)
+    seconds, report = time.perf_counter() - started, read_report(Path(folder))
+    summary = report.summary()
+    print(f"{report.environment['gpu']['name']}: {report.verdict}, {summary['cases']:,} cases in {seconds:.0f} s")
+    print(f"{summary['checks']:,} checks, {sum(map(distinct_checks, report.results)):,} without known repeats")
+    print(f"peak host memory {peak / 1e9:.1f} GB, sampled every 2 s")
+    print_headroom(report)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,127 @@
+"""Checks a second on a GPU, against a plain PyTorch loop, and where the suite's time goes.
+
+ResNet-50's layers at batch 4, in three kinds and three types. Run it with the GPU and the cores idle.
+"""
+
+import cProfile
+import itertools
+import pstats
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+from conformance.backends.registry import BackendSpec, create
+from conformance.corpus.loading import cases_of
+from conformance.corpus.writing import write_vectors
+from conformance.reporting.folder import read_report
+from conformance.running.local import run_locally
+
+# Channels, input extent, features, filter extent, stride: every distinct convolution of the network.
+LAYERS = [
+    (3, 224, 64, 7, 2), (64, 56, 64, 1, 1), (64, 56, 64, 3, 1), (64, 56, 256, 1, 1), (256, 56, 64, 1, 1),
+    (256, 56, 128, 1, 1), (128, 56, 128, 3, 2), (128, 28, 512, 1, 1), (256, 56, 512, 1, 2), (512, 28, 128, 1, 1),
+    (128, 28, 128, 3, 1), (512, 28, 256, 1, 1), (256, 28, 256, 3, 2), (256, 14, 1024, 1, 1), (512, 28, 1024, 1, 2),
+    (1024, 14, 256, 1, 1), (256, 14, 256, 3, 1), (1024, 14, 512, 1, 1), (512, 14, 512, 3, 2), (512, 7, 2048, 1, 1),
+    (1024, 14, 2048, 1, 2), (2048, 7, 512, 1, 1), (512, 7, 512, 3, 1),
+]  # fmt: skip
+KINDS = ["forward", "backward_input", "backward_filter"]
+TYPES = ["float16", "bfloat16", "float32"]
+BATCH = 4
+TARGET = 20
+
+# A function's share, with what it calls. Copies wait for the device, so they are counted apart from the library.
+STAGES = {
+    "library: planning": ("checks.py", "_plan"),
+    "library: calls": ("backend.py", "run"),
+    "data and oracle": ("datasets.py", "build"),
+    "filling buffers": ("bench.py", "prepare_call"),
+    "reading back, guards": ("arena.py", "collect"),
+    "digests": ("datasets.py", "digest_of"),
+    "judging": ("datasets.py", "compare"),
+}
+
+
+def vectors():
+    for channels, extent, features, taps, stride in LAYERS:
+        yield {
+            "id": f"resnet50/{channels}-{extent}-{features}-{taps}-{stride}",
+            "op": "conv",
+            "input": {"shape": [BATCH, channels, extent, extent], "layout": "NHWC"},
+            "filter": {"shape": [features, channels, taps, taps], "layout": "OHWI"},
+            "output": {"layout": "NHWC"},
+            "window": {"stride": [stride] * 2, "padding": [[taps // 2] * 2] * 2},
+            "runtime_compiled": False,
+            "sweep": {"kind": KINDS, "dtype": TYPES},
+        }
+
+
+def pytorch_check(layer, kind, dtype):
+    channels, extent, features, taps, stride = layer
+    out = (extent + 2 * (taps // 2) - taps) // stride + 1
+    x, w, dy = (BATCH, channels, extent, extent), (features, channels, taps, taps), (BATCH, features, out, out)
+    window = {"stride": stride, "padding": taps // 2}
+    shapes, function = {
+        "forward": ((x, w), lambda a, b: torch.nn.functional.conv2d(a, b, **window)),
+        "backward_input": ((w, dy), lambda a, b: torch.nn.grad.conv2d_input(x, a, b, **window)),
+        "backward_filter": ((x, dy), lambda a, b: torch.nn.grad.conv2d_weight(a, w, b, **window)),
+    }[kind]
+    operands = [torch.randn(shape).to(getattr(torch, dtype)) for shape in shapes]
+    got = function(*(operand.cuda() for operand in operands)).cpu()
+    expected = function(*(operand.double() for operand in operands))
+    # Loose, so that the baseline never pays for composing a failure message.
+    torch.testing.assert_close(got.double(), expected, rtol=0.1, atol=0.1 * float(expected.abs().max()))
+
+
+def pytorch_rate():
+    problems = list(itertools.product(LAYERS, KINDS, TYPES))
+    for _ in range(2):  # the first pass is the warm-up
+        started = time.perf_counter()
+        for problem in problems:
+            pytorch_check(*problem)
+    return len(problems) / (time.perf_counter() - started)
+
+
+def suite_rate(folder):
+    """Cold: from starting the command to its finished report."""
+    write_vectors(folder / "resnet50.json", vectors())
+    flags = ["--backend", "cuda", "--vectors", folder / "resnet50.json", "--report-dir", folder / "report"]
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "conformance", "run", *flags], stdout=subprocess.DEVNULL, check=False)
+    seconds, report = time.perf_counter() - started, read_report(folder / "report")
+    checks = sum(check.is_evidence for result in report.results for check in result.checks)
+    print(
+        f"{report.environment['gpu']['name']}: {report.verdict}, {checks} checks that are not vacuous, {seconds:.1f} s"
+    )
+    return checks / seconds
+
+
+def where_the_time_goes():
+    backend, cases = create(BackendSpec("cuda")), cases_of(vectors())[::20]
+    profile = cProfile.Profile()
+    results = profile.runcall(lambda: list(run_locally(backend, cases)))
+    statistics = pstats.Stats(profile)
+    spent = {(Path(file).name, name): row[3] for (file, _, name), row in statistics.stats.items()}
+    print(f"one worker, {len(cases)} of the cases, {statistics.total_tt:.1f} s:")
+    for stage, function in STAGES.items():
+        print(f"  {stage:24}{spent[function] / statistics.total_tt:6.1%}")
+    on_device = sum(check.seconds or 0 for result in results for check in result.checks)
+    print(f"  {'(first runs on the GPU)':24}{on_device / statistics.total_tt:6.1%}")
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        suite = suite_rate(Path(folder))
+    baseline = pytorch_rate()
+    verdict = "met" if suite >= TARGET * baseline else "missed"
+    print(
+        f"suite {suite:.0f} checks/s, PyTorch loop {baseline:.1f}: {suite / baseline:.1f} times; {TARGET} is {verdict}"
+    )
+    where_the_time_goes()
+
+
+if __name__ == "__main__":
+    main()

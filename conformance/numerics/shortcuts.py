@@ -1,0 +1,66 @@
+"""Tells lost precision from a wrong value, for a result that has already failed its bound.
+
+This only names the finding. It matters because an expectation for one kind must not hide the other.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from conformance.numerics.arithmetic import Arithmetic, Transform
+from conformance.numerics.bounds import TRANSFORM_GAIN
+from conformance.numerics.dtypes import FLOAT32, FLOAT64, TFLOAT32, Array, DType, components
+from conformance.numerics.reference import Reference
+
+_SMALL_INTEGERS = 16
+_MANY_ELEMENTS = 1024
+# The root mean square error of a few hundred roundings of a partial sum, in units of one.
+_MOST_ROUNDING = 16
+
+
+def shortcuts(reference: Reference, declared: Arithmetic, inputs: DType, output: DType) -> Iterator[Arithmetic]:
+    """The lesser arithmetics that libraries are known to use, mildest first."""
+    if inputs.is_integer:
+        return
+    transforms = reference.transforms if declared.transform is Transform.NONE else ()
+    if not declared.truncates:
+        yield replace(declared, truncates=True)
+    yield from (replace(declared, transform=transform) for transform in transforms)
+    if output.precision.bits < declared.narrowest_sum.bits:
+        yield replace(declared, truncates=True, partial_sums=output.precision)
+    if inputs.precision is FLOAT32 and declared.inputs is None:
+        yield replace(declared, truncates=True, inputs=TFLOAT32)
+    if declared.accumulator is FLOAT64:
+        yield replace(declared, accumulator=FLOAT32, inputs=FLOAT32)
+
+
+def is_noise(got: Array, reference: Reference, output: DType, wrong: int) -> bool:
+    """Rounding touches more than the odd element. On small integers it leaves fractions; a dropped term does not."""
+    if wrong == 1 and got.size > _MANY_ELEMENTS:
+        return False
+    if not 0 < reference.granule < math.inf or reference.factor_span > _SMALL_INTEGERS or output.is_integer:
+        return True
+    value = components(reference.value)
+    finite = np.isfinite(got) & np.isfinite(value)
+    got, value = got[finite], value[finite]
+    only_ties = not (np.abs(got - value) > output.precision.half_ulp(value)).any()
+    return only_ties or bool(np.fmod(got, reference.granule).any())
+
+
+def is_typical_rounding(got: Array, reference: Reference, lesser: Arithmetic, output: DType) -> bool:
+    """A worst-case bound admits nearly anything on a long sum; the typical error does not."""
+    narrowest = min(lesser.narrowest_sum, lesser.inputs or FLOAT64, key=lambda precision: precision.bits)
+    roundoff = _MOST_ROUNDING * narrowest.unit_roundoff * TRANSFORM_GAIN.get(lesser.transform, 1.0)
+    roundoff += 2 * reference.terms * lesser.accumulator.unit_roundoff * lesser.truncates
+    with np.errstate(all="ignore"):
+        size = reference.linear_size + np.sqrt(reference.scale) * math.sqrt(reference.term_size)
+        size = size + reference.scale / max(reference.terms, 1)
+        if lesser.transform is not Transform.NONE:
+            size = np.maximum(size.max(initial=0), reference.spread)
+        error = np.abs((got[..., 0] + 1j * got[..., 1] if output.is_complex else got) - reference.value)
+        excess = np.maximum(error - output.precision.half_ulp(np.abs(reference.value)), 0)
+        ratio = np.asarray(excess / (roundoff * size * reference.slope + reference.slack))
+        ratio = ratio[np.isfinite(ratio)]
+        return float(np.dot(ratio, ratio)) <= ratio.size
