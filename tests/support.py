@@ -9,7 +9,8 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 
 
 def environment(**variables):
-    return {**os.environ, "PYTHONPATH": str(REPOSITORY), **variables}
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    return {**inherited, "PYTHONPATH": str(REPOSITORY), **variables}
 
 
 def conformance(*arguments, cwd=None, **variables):

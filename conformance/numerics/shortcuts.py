@@ -63,4 +63,4 @@ def is_typical_rounding(got: Array, reference: Reference, lesser: Arithmetic, ou
         excess = np.maximum(error - output.precision.half_ulp(np.abs(reference.value)), 0)
         ratio = np.asarray(excess / (roundoff * size * reference.slope + reference.slack))
         ratio = ratio[np.isfinite(ratio)]
-        return float(np.dot(ratio, ratio)) <= ratio.size
+        return bool(np.dot(ratio, ratio) <= ratio.size)

@@ -81,7 +81,7 @@ def test_a_library_replaced_during_the_run_ends_it(tmp_path, no_pauses):
     rig = Rig(tmp_path, "upgrade", "after")
     status, output = rig.run()
     assert (status, rig.statuses["after"]) == (3, "not_run")
-    assert "library (1.2 to 9.9)" in output
+    assert "library: 1.2 -> 9.9" in output
 
 
 def test_memory_that_is_taken_or_was_never_there_is_no_finding(tmp_path):

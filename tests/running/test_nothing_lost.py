@@ -135,7 +135,7 @@ def test_resume_refuses_another_corpus_or_stack_and_loses_nothing(yesterday):
     assert_refused(yesterday, yesterday.run("--resume"), 2, "corpus")
     yesterday.write("one", "two")
     yesterday.mark("version", "1.3")
-    assert_refused(yesterday, yesterday.run("--resume"), 2, "library (1.2 to 1.3)")
+    assert_refused(yesterday, yesterday.run("--resume"), 2, "library: 1.2 -> 1.3")
     before = yesterday.results
     yesterday.mark("version", "1.2")
     assert yesterday.run("--resume")[0] == 0

@@ -71,10 +71,8 @@ class _Problem:
         self._set("TRANSA", Operation[case.a.transpose])
         self._set("TRANSB", Operation[case.b.transpose])
         self._set("POINTER_MODE", self._pointer_mode)
-        self._set(
-            "EPILOGUE",
-            lt.Epilogue["_".join(filter(None, [_EPILOGUES[case.epilogue], case.bias and "BIAS"])) or "DEFAULT"],
-        )
+        epilogue = [_EPILOGUES[case.epilogue], "BIAS" if case.bias else ""]
+        self._set("EPILOGUE", lt.Epilogue["_".join(filter(None, epilogue)) or "DEFAULT"])
         # What the pointers are is settled at launch; the heuristic looks only at their alignment.
         self._constants = self._device.memory.allocate(256 + (case.bias.offset * 8 if case.bias else 0))
         if case.bias:
