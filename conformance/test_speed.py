@@ -4,7 +4,7 @@ from typing import Any
 
 import pytest
 
-from conformance.ops.case import Case
+from conformance.ops.case import Case, vector_id
 from conformance.pytest_door.base import DOOR
 from conformance.pytest_door.speed import TimingRun
 
@@ -33,7 +33,7 @@ def test_speed(pytestconfig: pytest.Config, benchmark: Any, conformance_case: Ca
     run = pytestconfig.stash[DOOR]
     assert isinstance(run, TimingRun)
     measurement = run.measure(conformance_case, role)
-    benchmark.group = conformance_case.id.partition("[")[0]
+    benchmark.group = vector_id(conformance_case.id)
     benchmark.params = {"case": conformance_case.id, "role": role}
     benchmark.extra_info.update(
         algorithm=measurement.algorithm,

@@ -9,6 +9,7 @@ from conformance.commands.shared import SELECTION_FLAGS, Command, say, with_flag
 from conformance.corpus.loading import MOST_BUILT_TO_LIST, list_ids, load_cases, vector_files
 from conformance.corpus.writing import reformat
 from conformance.errors import BadInput
+from conformance.ops.case import vector_id
 from conformance.resources import VECTORS
 from conformance.running.options import RunOptions
 
@@ -20,7 +21,7 @@ def validate(
     cases = load_cases(paths or [VECTORS])
     if not cases:
         raise BadInput(f"{', '.join(map(str, paths or ()))}: there are no vectors")
-    say(f"valid: {len({case.id.partition('[')[0] for case in cases})} vector(s), {len(cases)} case(s)")
+    say(f"valid: {len({vector_id(case.id) for case in cases})} vector(s), {len(cases)} case(s)")
 
 
 @with_flags(*SELECTION_FLAGS)

@@ -11,7 +11,7 @@ from conformance.commands.shared import STACK_FLAGS, Command, say, with_flags
 from conformance.corpus.loading import cases_of
 from conformance.errors import NoUsableDevice
 from conformance.reporting.record import Status
-from conformance.reporting.stack import describe_stack, version_mismatches
+from conformance.reporting.stack import describe_stack, require_versions
 from conformance.running.options import RunOptions
 
 _DIAGNOSIS_SECONDS = 180
@@ -32,8 +32,7 @@ def doctor(options: RunOptions) -> None:
         _diagnose_cuda(spec)
     with options.supervisor() as supervisor:
         say(_facts(supervisor.environment))
-        if mismatches := version_mismatches(supervisor.environment, options.required_versions):
-            raise NoUsableDevice(f"not the stack that was asked for: {'; '.join(mismatches)}")
+        require_versions(supervisor.environment, options.required_versions)
         for case in cases_of(_TRIALS):
             result = supervisor.run(case)
             say(f"a small {case.id}: {result.status}")

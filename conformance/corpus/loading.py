@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from conformance.corpus.reading import read_json_leniently
+from conformance.corpus.reading import read_json_leniently, refuse_newer_version
 from conformance.corpus.schemas import (
     FieldChecker,
     Problem,
@@ -305,9 +305,3 @@ def _described(place: str, labelled: dict[Problem, str]) -> Iterator[str]:
     for name, count in counts.items():
         if count > _MOST_CAUSES:
             yield f"{place}: {name}: and {count - _MOST_CAUSES:,} more problems in other cases"
-
-
-def refuse_newer_version(document: Document, supported: int, path: Path) -> None:
-    version = document.get("version")
-    if isinstance(version, int | float) and version > supported:
-        raise BadInput(f"{path}: version: {version} is newer than this release reads ({supported}); upgrade it")

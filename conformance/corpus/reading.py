@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,12 @@ def read_json(path: Path) -> Any:
     if problems:
         raise BadInput(problems)
     return document
+
+
+def refuse_newer_version(document: Mapping[str, Any], supported: int, path: Path) -> None:
+    version = document.get("version")
+    if isinstance(version, int | float) and version > supported:
+        raise BadInput(f"{path}: version: {version} is newer than this release reads ({supported}); upgrade it")
 
 
 def read_json_leniently(path: Path) -> tuple[Any, list[str]]:

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from conformance.errors import BadInput
-from conformance.ops.case import Tier
+from conformance.ops.case import Tier, vector_id
 
 
 @cache
@@ -53,8 +53,8 @@ class Selection:
 
     def takes(self, case_id: str) -> bool:
         """A vector's id selects all of its cases."""
-        return not self.select or matches(case_id, self.select) or case_id.partition("[")[0] in self.select
+        return not self.select or matches(case_id, self.select) or vector_id(case_id) in self.select
 
-    def may_take_from(self, vector_id: str) -> bool:
+    def may_take_from(self, vector: str) -> bool:
         prefixes = (re.split(r"[*?\[]", glob, maxsplit=1)[0] for glob in self.select)
-        return not self.select or any(vector_id.startswith(prefix) for prefix in prefixes)
+        return not self.select or any(vector.startswith(prefix) for prefix in prefixes)

@@ -4,10 +4,10 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from conformance.atomic import write_atomically
 from conformance.corpus.loading import FORMAT_VERSION
 from conformance.corpus.reading import parse_int
 from conformance.errors import BadInput
@@ -38,8 +38,12 @@ def format_json(node: Any, indent: int = 0, lead: int = 0) -> str:
     return flat[0] + "\n" + ",\n".join(pad + line for line in lines) + "\n" + " " * indent + flat[-1]
 
 
+def file_text(vectors: Iterable[Document]) -> str:
+    return format_json({"version": FORMAT_VERSION, "vectors": list(vectors)}) + "\n"
+
+
 def write_vectors(path: Path, vectors: Iterable[Document]) -> None:
-    _write(path, format_json({"version": FORMAT_VERSION, "vectors": list(vectors)}) + "\n")
+    write_text(path, file_text(vectors))
 
 
 def canonical_text(path: Path) -> str:
@@ -52,24 +56,20 @@ def reformat(path: Path) -> bool:
     text = canonical_text(path)
     changed = text.encode() != path.read_bytes()
     if changed:
-        _write(path, text)
+        write_text(path, text)
     return changed
 
 
-def _write(path: Path, text: str) -> None:
-    """A write that fails leaves the old file whole."""
+def write_text(path: Path, text: str) -> None:
+    """A write that fails leaves the old file whole. Raises BadInput."""
     target = Path(os.path.realpath(path))
-    partial = target.with_name(f".{target.name}.{os.getpid()}")
     try:
         if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
             path.write_bytes(text.encode())
             return
         target.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(text.encode())
-        partial.replace(target)
+        write_atomically(target, text)
     except OSError as error:
-        with suppress(OSError):
-            partial.unlink()
         raise BadInput(f"{path}: cannot be written: {error.strerror}") from None
 
 

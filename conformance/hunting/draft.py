@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from conformance.corpus.loading import FORMAT_VERSION, cases_of
-from conformance.corpus.writing import format_json
+from conformance.atomic import write_atomically
+from conformance.corpus.loading import cases_of
+from conformance.corpus.writing import file_text
 from conformance.errors import ConformanceError
 from conformance.numerics.dtypes import Array, widen
 from conformance.ops.case import Case
-from conformance.reporting.folder import write_atomically
 
 Vector = dict[str, Any]
 
@@ -58,7 +58,7 @@ class Draft:
             path.parent.mkdir(parents=True, exist_ok=True)
             vector = self._whole(path.parent, path.stem)
             vector = {"id": vector["id"], **prose} | vector | prose
-            write_atomically(path, format_json({"version": FORMAT_VERSION, "vectors": [vector]}) + "\n")
+            write_atomically(path, file_text([vector]))
         except OSError as error:
             raise ConformanceError(f"{path}: cannot be written: {error.strerror}") from None
 

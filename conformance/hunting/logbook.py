@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from conformance.atomic import write_atomically
 from conformance.corpus.writing import as_vector
 from conformance.errors import BadInput, ConformanceError
 from conformance.hunting.shrinking import Shrinker
 from conformance.hunting.sighting import Sighting, Symptom, sightings_in
 from conformance.numerics.recipes import RECIPE_VERSION
 from conformance.ops.case import Case
-from conformance.reporting.folder import write_atomically
 from conformance.reporting.record import CaseResult, Status, Verdict
 
 SUMMARY = "explore.json"

@@ -1,16 +1,14 @@
 """One finding in one case, and what makes two of them the same defect."""
 
-import datetime
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from conformance.corpus.writing import as_vector
-from conformance.errors import NoUsableDevice
 from conformance.ops.case import Case
-from conformance.reporting.expectations import waive
+from conformance.reporting.expectations import in_force, waive
 from conformance.reporting.record import CaseResult, Check, Finding, FindingKind
-from conformance.reporting.stack import version_mismatches
+from conformance.reporting.stack import require_versions
 from conformance.running.datasets import GIVEN_VALUES
 from conformance.running.options import RunOptions
 from conformance.running.supervisor import Supervisor
@@ -82,10 +80,7 @@ class KnownDefects:
         self._backend, self._entries = options.spec.name, options.load_expectations()
 
     def mark(self, result: CaseResult, environment: Mapping[str, Any]) -> CaseResult:
-        if result.findings:
-            today = datetime.date.today()
-            current = (entry for entry in self._entries if not entry.has_expired(today))
-            waive(result, [entry for entry in current if entry.covers_stack(self._backend, environment)])
+        waive(result, in_force(self._entries, self._backend, environment))
         return result
 
 
@@ -93,5 +88,4 @@ def start_as_required(supervisor: Supervisor, options: RunOptions) -> None:
     """Raises NoUsableDevice or BadInput."""
     required = options.required_versions
     supervisor.start()
-    if mismatches := version_mismatches(supervisor.environment, required):
-        raise NoUsableDevice(f"not the stack that was asked for: {'; '.join(mismatches)}")
+    require_versions(supervisor.environment, required)

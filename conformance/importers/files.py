@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from conformance.corpus.reading import MAX_FILE_BYTES
-from conformance.corpus.writing import write_vectors
+from conformance.corpus.writing import file_text, write_text
 from conformance.errors import BadInput
 from conformance.importers import benchdnn, hlo, logs, onnx_model, shape_table
 from conformance.importers.entries import Entry, Problem, Settings, Skipped, Unreadable, Vector, quoted
@@ -92,16 +92,7 @@ def check_output(output: Path, inputs: Sequence[Path] = ()) -> None:
 
 
 def save(vectors: Sequence[Vector], output: Path) -> None:
-    """Replaces the file in one step, so that a failure leaves what was there."""
-    target = output.resolve()
-    draft = target.with_name(f".import-{os.getpid()}.tmp")
-    try:
-        write_vectors(draft, vectors)
-        if draft.stat().st_size > MAX_FILE_BYTES:
-            raise BadInput(f"{output}: would exceed {MAX_FILE_BYTES >> 20} MiB; import the files in parts")
-        draft.replace(target)
-    except OSError as error:
-        raise BadInput(f"{output}: cannot be written: {error.strerror}") from None
-    finally:
-        if draft.exists():
-            draft.unlink()
+    text = file_text(vectors)
+    if len(text.encode(errors="backslashreplace")) > MAX_FILE_BYTES:
+        raise BadInput(f"{output}: would exceed {MAX_FILE_BYTES >> 20} MiB; import the files in parts")
+    write_text(output, text)

@@ -88,6 +88,11 @@ class Header:
         )
 
 
+def vector_id(case_id: str) -> str:
+    """The id without its sweep's labels."""
+    return case_id.partition("[")[0]
+
+
 def _as_tuple(value: Any) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else tuple(value)
 

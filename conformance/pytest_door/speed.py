@@ -1,7 +1,6 @@
 """A timing run: each case is checked first, and only algorithms that passed are timed. It writes no report."""
 
 import dataclasses
-import datetime
 import statistics
 from collections.abc import Sequence
 from typing import Any
@@ -13,10 +12,10 @@ from conformance.numerics.recipes import Recipe
 from conformance.ops.case import Case, Tier
 from conformance.printable import printable
 from conformance.pytest_door.base import Door, Outcome
-from conformance.reporting.expectations import Expectation, waive
+from conformance.reporting.expectations import Expectation, in_force, waive
 from conformance.reporting.record import CaseResult, Check, Status
 from conformance.reporting.report import Report
-from conformance.reporting.stack import describe_stack, version_mismatches
+from conformance.reporting.stack import describe_stack, require_versions
 from conformance.resources import PACKAGE
 from conformance.running.options import RunOptions
 from conformance.running.pool import usable_cores
@@ -70,13 +69,8 @@ class TimingRun(Door):
         self._supervisor.start()
         report = self._report
         report.environment = self._supervisor.environment
-        if mismatches := version_mismatches(report.environment, self.options.required_versions):
-            raise NoUsableDevice(f"not the stack that was asked for: {'; '.join(mismatches)}")
-        self._waivers = [
-            entry
-            for entry in expectations
-            if entry.covers_stack(report.backend, report.environment) and not entry.has_expired(datetime.date.today())
-        ]
+        require_versions(report.environment, self.options.required_versions)
+        self._waivers = in_force(expectations, report.backend, report.environment)
 
     def measure(self, case: Case, role: str) -> Measurement:
         """Of the `default` or the `fastest` algorithm. Ends the test if there is none that may be timed."""

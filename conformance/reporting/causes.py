@@ -142,7 +142,7 @@ def causes_of(report: Report) -> list[Cause]:
         engines = sorted({one.check.engine for one in found})
         tried = {case: result for engine in engines for case, result in taken_by[engine].items()}
         causes.append(Cause(kind, waiver, engines, found, list(tried.values())))
-    return sorted(causes, key=lambda cause: (list(Status).index(cause.status), -len(cause.cases), cause.title))
+    return sorted(causes, key=lambda cause: (cause.status.rank, -len(cause.cases), cause.title))
 
 
 def unfinished_by_reason(report: Report) -> list[tuple[Status, str, list[CaseResult]]]:

@@ -7,8 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from conformance.corpus.loading import refuse_newer_version
-from conformance.corpus.reading import read_json
+from conformance.corpus.reading import read_json, refuse_newer_version
 from conformance.corpus.schemas import canonical, load_schema, violations
 from conformance.corpus.selection import matches
 from conformance.errors import BadInput
@@ -86,6 +85,14 @@ def _holds(value: Any, condition: Any) -> bool:
         return condition.keys() == {"in"}
     inside = condition.get("min", value) <= value <= condition.get("max", value)
     return bool(inside and ("not_multiple_of" not in condition or value % condition["not_multiple_of"]))
+
+
+def in_force(expectations: Iterable[Expectation], backend: str, environment: Mapping[str, Any]) -> list[Expectation]:
+    """Those that may waive a finding on this stack today."""
+    today = datetime.date.today()
+    return [
+        entry for entry in expectations if entry.covers_stack(backend, environment) and not entry.has_expired(today)
+    ]
 
 
 def waive(result: CaseResult, expectations: Sequence[Expectation]) -> None:

@@ -12,7 +12,8 @@ from typing import Any
 import filelock
 import xxhash
 
-from conformance.corpus.loading import refuse_newer_version
+from conformance.atomic import write_atomically
+from conformance.corpus.reading import refuse_newer_version
 from conformance.errors import BadInput, ConformanceError
 from conformance.reporting.record import CaseResult, Status, Verdict
 from conformance.reporting.report import FORMAT_VERSION, Report
@@ -24,16 +25,6 @@ PREVIOUS = "previous"
 OWN_FILES = (REPORT, JOURNAL, f"{JOURNAL}.gz", "report.html", "summary.md", "junit.xml")
 
 NOT_REACHED = "the run ended before this case"
-
-
-def write_atomically(path: Path, text: str) -> None:
-    """A reader, a crash or a full disk sees the old file or the new one, never a part."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 class ReportFolder:
@@ -129,6 +120,11 @@ def journal_digest(folder: Path) -> str:
     return digest.hexdigest()
 
 
+def folder_of(path: Path) -> Path:
+    """Commands take a report folder or its `report.json`."""
+    return path.parent if path.name == REPORT and not path.is_dir() else path
+
+
 def read_document(folder: Path) -> dict[str, Any]:
     """`report.json` as it is stored. Raises BadInput."""
     path = folder / REPORT
@@ -148,7 +144,7 @@ def read_document(folder: Path) -> dict[str, Any]:
 
 def read_report(path: Path) -> Report:
     """From a report folder or its `report.json`, finished or not. Results come from the journal."""
-    folder = path.parent if path.name == REPORT and not path.is_dir() else path
+    folder = folder_of(path)
     document = read_document(folder)
     journalled = {}
     for number, line in enumerate(_journal_lines(folder), 1):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from conformance.corpus.schemas import load_schema, violations
 from conformance.errors import BadInput
-from conformance.reporting.folder import REPORT, journal_digest, read_document, read_report
+from conformance.reporting.folder import REPORT, folder_of, journal_digest, read_document, read_report
 from conformance.reporting.record import Verdict
 from conformance.reporting.report import Report
 from conformance.reporting.wording import some_of
@@ -13,7 +13,7 @@ from conformance.reporting.wording import some_of
 
 def read_checked(path: Path) -> tuple[Report, list[str]]:
     """The report as its journal has it, and each sign that the folder was changed afterwards. Raises BadInput."""
-    folder = path.parent if path.name == REPORT and not path.is_dir() else path
+    folder = folder_of(path)
     document = read_document(folder)
     # The schema is slow on thousands of results, and they are held against the journal below.
     if found := violations({**document, "results": []}, load_schema("report")):

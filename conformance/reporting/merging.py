@@ -10,9 +10,9 @@ from typing import Any
 from conformance.corpus.selection import Shard
 from conformance.errors import BadInput, ConformanceError
 from conformance.reporting.diff.compare import bits_differ
-from conformance.reporting.folder import PREVIOUS, REPORT, ReportFolder
+from conformance.reporting.folder import PREVIOUS, ReportFolder, folder_of
 from conformance.reporting.integrity import read_trusted
-from conformance.reporting.record import CaseResult, Check, Status
+from conformance.reporting.record import CaseResult, Check
 from conformance.reporting.renderings import write_renderings
 from conformance.reporting.report import Report
 from conformance.reporting.stack import differences, stack_differences
@@ -25,7 +25,7 @@ _SAME_IN_EVERY_SHARD = ("seed", "recipe_version", "algorithms", "no_waivers")
 
 def merge_folders(paths: Sequence[Path], output: Path, compare_nodes: bool = False) -> Report:
     """Writes the merged report. Raises BadInput for a foreign or duplicate shard."""
-    places = [(path.parent if path.name == REPORT else path).resolve() for path in paths]
+    places = [folder_of(path).resolve() for path in paths]
     if {output.resolve(), output.resolve() / PREVIOUS} & set(places):
         raise BadInput(f"-o {output}: would overwrite one of the reports to merge")
     with closing(ReportFolder(output)) as folder:
@@ -114,10 +114,10 @@ def _provenance(name: str, part: Report) -> dict[str, Any]:
 
 def _worst_copy(copies: list[CaseResult]) -> CaseResult:
     """The worst node's result, with the checks that had findings only on the others."""
-    kept, *others = sorted(copies, key=lambda result: list(Status).index(result.status))
+    kept, *others = sorted(copies, key=lambda result: result.status.rank)
     checks = {check.step: check for check in kept.checks}
     for check in (check for other in others for check in other.checks if check.findings):
-        if check.step not in checks or list(Status).index(check.status) < list(Status).index(checks[check.step].status):
+        if check.step not in checks or check.status.rank < checks[check.step].status.rank:
             checks[check.step] = check
     return replace(kept, checks=list(checks.values()))
 

@@ -5,6 +5,8 @@ from dataclasses import MISSING, dataclass, field, fields
 from enum import StrEnum
 from typing import Any, TypeVar
 
+from conformance.ops.case import vector_id
+
 _Record = TypeVar("_Record")
 
 
@@ -19,6 +21,11 @@ class Status(StrEnum):
     KNOWN = "known"
     PASS = "pass"
     UNSUPPORTED = "unsupported"
+
+    @property
+    def rank(self) -> int:
+        """0 for the worst."""
+        return list(Status).index(self)
 
     @property
     def is_failure(self) -> bool:
@@ -151,7 +158,7 @@ class CaseResult:
 
     @property
     def vector(self) -> str:
-        return self.id.partition("[")[0]
+        return vector_id(self.id)
 
     @property
     def findings(self) -> list[tuple[Check, Finding]]:
@@ -159,7 +166,7 @@ class CaseResult:
 
     @property
     def findings_worst_first(self) -> list[tuple[Check, Finding]]:
-        return sorted(self.findings, key=lambda pair: list(Status).index(pair[1].status))
+        return sorted(self.findings, key=lambda pair: pair[1].status.rank)
 
     def to_json(self) -> dict[str, Any]:
         return {"id": self.id, "status": self.status, **_compact(self)}

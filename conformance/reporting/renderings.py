@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from conformance.atomic import write_atomically
 from conformance.reporting.causes import causes_of
-from conformance.reporting.folder import write_atomically
 from conformance.reporting.html.page import as_html
 from conformance.reporting.junit import as_junit
 from conformance.reporting.markdown import as_markdown

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from conformance.errors import BadInput
+from conformance.errors import BadInput, NoUsableDevice
 from conformance.reporting.wording import plain
 
 Environment = Mapping[str, Any]
@@ -44,6 +44,11 @@ def version_mismatches(environment: Environment, required: Mapping[str, str]) ->
         for name, wanted in required.items()
         if not version_in_range(present.get(name, ""), wanted)
     ]
+
+
+def require_versions(environment: Environment, required: Mapping[str, str]) -> None:
+    if mismatches := version_mismatches(environment, required):
+        raise NoUsableDevice(f"not the stack that was asked for: {'; '.join(mismatches)}")
 
 
 def identity_of(environment: Environment) -> dict[str, Any]:

@@ -13,12 +13,12 @@ import xxhash
 from conformance.errors import BadInput, ConformanceError, NoUsableDevice
 from conformance.numerics.recipes import RECIPE_VERSION
 from conformance.ops.case import Case
-from conformance.reporting.expectations import Expectation, waive
+from conformance.reporting.expectations import Expectation, in_force, waive
 from conformance.reporting.folder import NOT_REACHED, REPORT, ReportFolder, read_report
 from conformance.reporting.record import CaseResult, Status
 from conformance.reporting.renderings import write_renderings
 from conformance.reporting.report import Report
-from conformance.reporting.stack import stack_differences, version_mismatches
+from conformance.reporting.stack import require_versions, stack_differences
 from conformance.reporting.triage import audit
 from conformance.running.options import RunOptions
 from conformance.running.progress import Progress
@@ -122,19 +122,15 @@ class Recorder:
 
     def meet(self, environment: Mapping[str, Any]) -> None:
         """Notes the stack on trial. Every later worker must have the same one."""
-        if mismatches := version_mismatches(environment, self._options.required_versions):
-            self.report.environment = self.report.environment or dict(environment)
-            raise NoUsableDevice(f"not the stack that was asked for: {'; '.join(mismatches)}")
+        self.report.environment = self.report.environment or dict(environment)
+        require_versions(environment, self._options.required_versions)
         if self._met:
             if changed := stack_differences(self.report.environment, environment):
                 raise NoUsableDevice(f"{environment.get('host')} has another stack: {', '.join(changed)}")
             return
         if self._earlier and self._earlier.environment:
             self._refuse_to_resume(stack_differences(self._earlier.environment, environment))
-        self.report.environment = dict(environment)
-        today = datetime.date.today()
-        applicable = [entry for entry in self._expectations if entry.covers_stack(self.report.backend, environment)]
-        self._in_force = [entry for entry in applicable if not entry.has_expired(today)]
+        self._in_force = in_force(self._expectations, self.report.backend, environment)
         kept = list(filter(_is_settled, self._earlier.results)) if self._earlier else []
         for result in kept:
             waive(result, self._in_force)

@@ -30,7 +30,7 @@ class Plot:
     def dots(self) -> list[tuple[int, int, Status, int, float]]:
         """Each bin with its count and its radius from 0 to 1; failures last, so that they lie on top."""
         scale = math.log(max(self.bins.values(), default=1) + 1)
-        ordered = sorted(self.bins.items(), key=lambda item: -list(Status).index(item[0][2]))
+        ordered = sorted(self.bins.items(), key=lambda item: -item[0][2].rank)
         return [(*key, count, round(math.log(count + 1) / scale, 2)) for key, count in ordered]
 
 
