@@ -12,7 +12,13 @@ from conformance.errors import BadInput, ConformanceError
 from conformance.flags import skim
 from conformance.running.recorder import record_refusal
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
 
 for module in (run, corpus, doctor, reports, workloads, hunt):
     for name, command in module.COMMANDS.items():

@@ -28,16 +28,19 @@ class BackendSpec:
     #: `cudnn` or `cublas` to the folder that it must be loaded from.
     library_folders: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.name in _BUILT_IN
+
 
 def resolve_name(name: str) -> str:
-    if re.fullmatch(r"[\w.]+:[\w.]+", name):
+    if re.fullmatch(r"\w[\w.]*:[\w.]+", name):
         return name
-    name = name.lower()
-    if name == "auto":
+    if name.lower() == "auto":
         return "cuda" if signs_of_a_gpu() else "cpu"
-    if name not in _BUILT_IN:
+    if name.lower() not in _BUILT_IN:
         raise BadInput(f"--backend {name}: expected auto, {', '.join(_BUILT_IN)} or MODULE:FACTORY")
-    return name
+    return name.lower()
 
 
 def signs_of_a_gpu() -> list[str]:
@@ -61,7 +64,7 @@ def _is_nvidia_gpu(device: Path) -> bool:
 
 def create(spec: BackendSpec) -> Backend:
     """Only ever called in a child process."""
-    if spec.name in _BUILT_IN:
+    if spec.is_built_in:
         backend: Backend = importlib.import_module(f"conformance.backends.{spec.name}").create(spec)
         return backend
     module, _, path = spec.name.partition(":")
@@ -77,4 +80,6 @@ def create(spec: BackendSpec) -> Backend:
     made = factory() if callable(factory) else factory
     if not isinstance(made, Backend):
         raise BadInput(f"--backend {spec.name}: gives {type(made).__name__}, not a conformance.api.Backend")
+    if not isinstance(getattr(made, "name", None), str):
+        raise BadInput(f"--backend {spec.name}: the backend has no `name`")
     return made

@@ -26,9 +26,9 @@ def with_flags(
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def call(**arguments: Any) -> None:
-            flags = {name: arguments.pop(name) for name in names}
+            flags = {name: text for name in names if (text := arguments.pop(name)) is not None}
             try:
-                options = RunOptions.given(**flags)
+                options = RunOptions.typed(flags)
             except BadInput as error:
                 on_refusal(flags, str(error))
                 raise
@@ -45,8 +45,7 @@ def with_flags(
 
 def _parameter(name: str) -> inspect.Parameter:
     flag = FLAGS[name]
-    kind: Any = flag.type
-    kind = (list[kind] if flag.repeatable else kind) | None if flag.metavar else bool
+    kind: Any = (list[str] if flag.repeatable else str) | None if flag.metavar else bool
     option = typer.Option(spelling(name), help=flag.help, metavar=flag.metavar or None, show_default=False)
     default = None if flag.metavar else False
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])

@@ -2,9 +2,10 @@
 
 import gc
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,6 +34,7 @@ FORMAT_VERSION = 1
 MOST_BUILT_TO_LIST = 10_000
 
 _MOST_CAUSES = 10  # shown for one field of one vector
+_START_OF_A_REPORT = re.compile(rb'\{\s*"version": \d+,\s*"verdict":')
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,17 @@ def _json_files_under(top: Path, problems: list[str]) -> Iterator[Path]:
             continue
         visited.add(os.path.realpath(folder))
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from (Path(folder, name) for name in names if name.lower().endswith(".json") and name[0] != ".")
+        files = (Path(folder, name) for name in names if name.lower().endswith(".json") and name[0] != ".")
+        yield from (file for file in files if not _is_a_report(file))
+
+
+def _is_a_report(path: Path) -> bool:
+    """A run writes its report first, and by default under the working directory, which may hold the vectors."""
+    with suppress(OSError):
+        if path.name == "report.json" and path.is_file():
+            with path.open("rb") as stream:
+                return bool(_START_OF_A_REPORT.match(stream.read(100)))
+    return False
 
 
 @contextmanager

@@ -1,7 +1,7 @@
-"""Which cases of a corpus a run takes."""
+"""Which cases and algorithms a run takes."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -21,6 +21,14 @@ def _pattern(glob: str) -> re.Pattern[str]:
 def matches(name: str, globs: Iterable[str]) -> bool:
     """`*` and `?` are wildcards. Brackets are literal, since case ids hold them."""
     return any(_pattern(glob).fullmatch(name) for glob in globs)
+
+
+def selects_algorithm(globs: Sequence[str], name: str, is_default: bool) -> bool:
+    """A name also selects everything under it: `cublaslt/66` is `cublaslt/66/*`."""
+    words = {glob.lower() for glob in globs}
+    if "all" in words or ("default" in words and is_default):
+        return True
+    return matches(name, [*globs, *(f"{glob}/*" for glob in globs)])
 
 
 @dataclass(frozen=True)

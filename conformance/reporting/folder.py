@@ -41,6 +41,9 @@ class ReportFolder:
             raise BadInput(f"{path}: another run is writing to this report folder") from None
         except OSError as error:
             raise BadInput(f"{path}: cannot be used as the report folder: {error.strerror}") from None
+        if foreign := [*_foreign_files(path), *_foreign_files(path / PREVIOUS)]:
+            self.close()
+            raise BadInput(f"{foreign[0]}: is not from a run, and a run would replace it; choose another report folder")
 
     def move_earlier_run_aside(self) -> None:
         earlier = [self.path / name for name in OWN_FILES if (self.path / name).exists()]
@@ -96,6 +99,21 @@ class ReportFolder:
             os.close(self._journal)
             self._journal = None
         self._lock.release()
+
+
+def _foreign_files(folder: Path) -> list[Path]:
+    """Files that have the names of a run's, where no run has been."""
+    present = [name for name in OWN_FILES if os.path.exists(folder / name)]  # noqa: PTH110 (never raises)
+    if any(name.startswith(JOURNAL) for name in present) or (REPORT in present and _has_a_verdict(folder / REPORT)):
+        return []
+    return [folder / name for name in present]
+
+
+def _has_a_verdict(path: Path) -> bool:
+    try:
+        return b'"verdict"' in path.read_bytes()
+    except OSError:
+        return False
 
 
 def _line(result: CaseResult) -> str:

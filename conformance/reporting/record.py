@@ -186,8 +186,12 @@ def _check_from_json(stored: Mapping[str, Any]) -> Check:
 
 
 def _build(kind: type[_Record], stored: Mapping[str, Any]) -> _Record:
-    known = _DEFAULTS[kind]
-    return kind(**{name: value for name, value in stored.items() if name in known})
+    types = _TYPES[kind]
+    known = {name: value for name, value in stored.items() if name in types}
+    for name, value in known.items():
+        if not isinstance(value, types[name]):
+            raise TypeError(f"{name} has the wrong type")
+    return kind(**known)
 
 
 def _defaults_of(kind: Any) -> dict[str, Any]:
@@ -195,6 +199,14 @@ def _defaults_of(kind: Any) -> dict[str, Any]:
 
 
 _DEFAULTS: dict[type, dict[str, Any]] = {kind: _defaults_of(kind) for kind in (Finding, Check, CaseResult)}
+# Every field without a default is text. Numbers and enumerations are left to whoever uses them.
+_TYPES = {
+    kind: {
+        name: str if default is MISSING else type(default) if isinstance(default, str | list | dict) else object
+        for name, default in defaults.items()
+    }
+    for kind, defaults in _DEFAULTS.items()
+}
 
 
 def _compact(record: object) -> dict[str, Any]:

@@ -28,12 +28,14 @@ def version_in_range(version: str, wanted: str | Mapping[str, str]) -> bool:
 
 
 def parse_required_versions(texts: Iterable[str]) -> dict[str, str]:
-    required = {}
+    required: dict[str, str] = {}
     for text in texts:
         match = re.fullmatch(r"\s*(\w+)\s*==?\s*(\d+(?:\.\d+)*)\s*", text)
         if not match:
             raise BadInput(f"--require-version {text}: expected NAME=VERSION, such as cudnn=9.19 or driver=580")
-        required[match[1].lower()] = match[2]
+        name, version = match[1].lower(), match[2]
+        if required.setdefault(name, version) != version:
+            raise BadInput(f"--require-version {text}: {name} is already required to be {required[name]}")
     return required
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from conformance.corpus.selection import selects_algorithm
 from conformance.reporting.causes import Cause, causes_of, unfinished_by_reason
 from conformance.reporting.record import CaseResult, Check, Status
 from conformance.reporting.report import Report
@@ -77,6 +78,10 @@ def remark_lines(report: Report) -> Iterator[str]:
     for one in report.expectations:
         if remark := remark_on(one):
             yield f"expectation {one['id']} ({one['origin']}): {remark}"
+    for glob in report.run.get("algorithms") or ():
+        checks = (check for result in report.results for check in result.checks)
+        if not any(selects_algorithm([glob], check.algorithm, check.default) for check in checks):
+            yield f"--algorithm {glob} matched no algorithm that ran"
     if overridden := [result.id for result in report.results if result.tolerance_overridden]:
         yield f"tolerance overridden, in place of the derived bound: {some_of(overridden)}"
     if unsupported := Counter(result.reason for result in report.results if result.status is Status.UNSUPPORTED):
@@ -91,7 +96,7 @@ def coverage_lines(summary: Mapping[str, Any]) -> Iterator[str]:
 
 def tally(summary: Mapping[str, Any]) -> str:
     counts = ", ".join(f"{summary[status]} {status}" for status in Status if summary[status]) or "no cases"
-    return f"{counts}; {summary['checks']} checks"
+    return f"{counts}; {summary['checks']} check{'s' * (summary['checks'] != 1)}"
 
 
 def verdict_line(report: Report, summary: Mapping[str, Any] | None = None) -> str:

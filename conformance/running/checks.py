@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from conformance.backends.memory import OutOfMemory
 from conformance.backends.protocol import Algorithm, Backend, DeviceLost, Lowering, Unsupported
-from conformance.corpus.selection import matches
+from conformance.corpus.selection import selects_algorithm
 from conformance.numerics.compare import Evidence
 from conformance.ops.case import Case, Support
 from conformance.reporting.record import Check, Finding, FindingKind, Status
@@ -50,11 +50,7 @@ class Listener:
 
 
 def selects(globs: Sequence[str], algorithm: Algorithm) -> bool:
-    """A name also selects everything under it: `cublaslt/66` is `cublaslt/66/*`."""
-    words = {glob.lower() for glob in globs}
-    if "all" in words or ("default" in words and algorithm.default):
-        return True
-    return matches(algorithm.name, [*globs, *(f"{glob}/*" for glob in globs)])
+    return selects_algorithm(globs, algorithm.name, algorithm.default)
 
 
 class CaseRunner:
@@ -166,7 +162,13 @@ class CaseRunner:
             check.findings.append(Finding(FindingKind.EXECUTION_FAILED, _describe(error)))
         else:
             _describe_trial(check, first, data)
-            self._repeat(case, bench, first, check)
+            try:
+                self._repeat(case, bench, first, check)
+            except (OutOfMemory, MemoryError):
+                if first.findings:  # the case will be tried again, and might then pass
+                    check.findings = first.findings
+                    self._listener.record(check)
+                raise
         self._listener.record(check)
 
     def _repeat(self, case: Case, bench: Bench, first: Trial, check: Check) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 from conformance.backends.registry import BackendSpec
 from conformance.errors import BadInput, NoUsableDevice
 from conformance.running.checks import Settings
+from conformance.running.environment import refuse_malformed
 from conformance.running.wire import Row
 
 _START_SECONDS = 180
@@ -70,7 +71,10 @@ class Child:
                 if kind == "refused"
                 else NoUsableDevice(f"backend {spec.name} cannot start: {payload}")
             )
-        return payload  # type: ignore[no-any-return]
+        environment, free_bytes = payload
+        if not spec.is_built_in:
+            refuse_malformed(environment, spec.name)
+        return environment, free_bytes
 
     def send(self, message: object) -> None:
         try:

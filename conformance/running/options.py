@@ -43,14 +43,9 @@ class RunOptions:
     require_version: list[str] = field(default_factory=list)
 
     @staticmethod
-    def given(**flags: object) -> "RunOptions":
-        """None stands for a flag that was left out. Raises BadInput."""
-        return RunOptions(**{name: value for name, value in flags.items() if value is not None})  # type: ignore[arg-type]
-
-    @staticmethod
     def typed(flags: Mapping[str, Any]) -> "RunOptions":
-        """From what `flags.skim` found. Raises BadInput."""
-        return RunOptions.given(**{name: _converted(name, value) for name, value in flags.items()})
+        """From the text of the flags that were given. Raises BadInput."""
+        return RunOptions(**{name: _converted(name, value) for name, value in flags.items()})
 
     def __post_init__(self) -> None:
         positive = {"case-timeout": self.case_timeout, "max-time": self.max_time, "workers": self.workers}
@@ -69,8 +64,6 @@ class RunOptions:
         ]
         if self.tier is not None and self.tier.lower() not in tuple(Tier):
             problems.append(f"--tier {self.tier}: expected {', '.join(Tier)}")
-        if self.shard == "":
-            problems.append("--shard: needs a value")
         if problems:
             raise BadInput(problems)
 

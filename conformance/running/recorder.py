@@ -14,7 +14,7 @@ from conformance.errors import BadInput, ConformanceError, NoUsableDevice
 from conformance.numerics.recipes import RECIPE_VERSION
 from conformance.ops.case import Case
 from conformance.reporting.expectations import Expectation, in_force, waive
-from conformance.reporting.folder import NOT_REACHED, REPORT, ReportFolder, read_report
+from conformance.reporting.folder import NOT_REACHED, PREVIOUS, REPORT, ReportFolder, read_report
 from conformance.reporting.record import CaseResult, Status
 from conformance.reporting.renderings import write_renderings
 from conformance.reporting.report import Report
@@ -64,7 +64,7 @@ class Recorder:
         self._folder = ReportFolder(options.report_dir)
         try:
             if options.resume and (options.report_dir / REPORT).exists():
-                self._earlier = read_report(options.report_dir)
+                self._earlier = self._run_to_resume()
             if self._earlier and self._earlier.results:
                 history = [*self._earlier.run.get("resumed_after", []), *self._earlier.problems]
                 self.report.run["resumed_after"] = self._earlier.run["resumed_after"] = list(dict.fromkeys(history))
@@ -76,6 +76,16 @@ class Recorder:
         except BaseException:
             self._folder.close()
             raise
+
+    def _run_to_resume(self) -> Report:
+        try:
+            return read_report(self._folder.path)
+        except BadInput as error:
+            moved = f"--resume: that run cannot be finished, and is now in {self._folder.path / PREVIOUS}"
+            self.report.problems = [*error.problems, moved]
+            self._folder.move_earlier_run_aside()
+            self._write()
+            raise BadInput(self.report.problems) from None
 
     def _write(self) -> None:
         try:

@@ -148,7 +148,12 @@ class Supervisor:
                 limit = self._timeout if self._step else max(self._timeout, _ORACLE_SECONDS)
                 kind, payload, finished = child.receive(limit)
                 for check in map(unpack, finished):
-                    checks[check.step] = check
+                    # Where two algorithms have one name, the second must not hide what the first got wrong.
+                    first = checks.get(check.step)
+                    if first and first.findings:
+                        first.findings += check.findings
+                    else:
+                        checks[check.step] = check
                 if kind == "lost":
                     raise ChildGone(payload)
                 if kind == "end":

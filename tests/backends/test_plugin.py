@@ -62,6 +62,21 @@ def test_a_dropped_term_is_caught(run, tmp_path):
     assert statuses(tmp_path) == {"plain": "fail", "scaled": "fail", "half": "unsupported", "other": "unsupported"}
 
 
+@pytest.mark.parametrize("wrong", [0, 1])
+def test_an_algorithm_does_not_hide_a_wrong_one_of_the_same_name(run, tmp_path, wrong):
+    twins = planted("default=True)]", "detail=number) for number in (0, 1)]")
+    assert run(twins.replace("store(result)", f"store(result + (call.algorithm.detail == {wrong}))")).returncode == 1
+    assert statuses(tmp_path)["plain"] == "fail"
+
+
+def test_a_wrong_result_stands_if_its_second_run_is_out_of_memory(run, tmp_path):
+    once = """store(result + 1)
+        if vars(self).setdefault(call.case.id, call) is not call:
+            raise MemoryError"""
+    assert run(planted("store(result)", once)).returncode == 1
+    assert statuses(tmp_path)["plain"] == "fail"
+
+
 def test_a_crash_costs_only_its_case(run, tmp_path):
     assert (
         run(planted('result += beta * call.buffers["c"].load()', "import os; os.kill(os.getpid(), 9)")).returncode == 1
@@ -75,8 +90,12 @@ def test_a_crash_costs_only_its_case(run, tmp_path):
         (EXAMPLE, "my_backend:Misspelt", 2, "has no attribute 'Misspelt'"),
         ("make = dict", "my_backend:make", 2, "not a conformance.api.Backend"),
         ("import absent_library", "my_backend:make", 3, "absent_library"),
+        (EXAMPLE, "./my_backend.py:MyBackend", 2, "./my_backend.py:MyBackend: expected"),
+        (planted('name = "mine"', ""), "my_backend:MyBackend", 2, "has no `name`"),
+        (planted('{"version": np.__version__}', '"2"'), "my_backend:MyBackend", 2, "libraries.numpy: "),
+        (planted("np.__version__", "np.nan"), "my_backend:MyBackend", 2, "environment(): "),
     ],
-    ids=["no-factory", "no-backend", "broken-import"],
+    ids=["no-factory", "no-backend", "broken-import", "a-path", "no-name", "bare-version", "not-json"],
 )
 def test_a_backend_that_cannot_start_says_why(run, source, backend, status, cause):
     done = run(source, backend)

@@ -1,6 +1,7 @@
 """However a run ends, its folder can be read, never says pass by mistake, and can be resumed."""
 
 import errno
+import json
 import os
 import shutil
 import signal
@@ -104,6 +105,9 @@ def assert_refused(rig, ending, status, words):
         (["--select", "nothing"], 2, "nothing to run"),
         (["--require-version", "library"], 2, "NAME=VERSION"),
         (["--require-version", "library=2"], 3, "library is 1.2, not 2"),
+        (["--require-version", "library=2", "--require-version", "library=1"], 2, "already required to be 2"),
+        (["--vectors", ""], 2, "--vectors: needs a value"),
+        (["--seed", "x"], 2, "--seed x: must be a whole number"),
         (["--resume", "--seed", "5"], 2, "changed: seed"),
     ],
 )
@@ -140,3 +144,52 @@ def test_resume_refuses_another_corpus_or_stack_and_loses_nothing(yesterday):
     yesterday.mark("version", "1.2")
     assert yesterday.run("--resume")[0] == 0
     assert yesterday.results == before
+
+
+def test_resuming_a_damaged_run_keeps_it_and_leaves_no_pass(yesterday):
+    journal = yesterday.out / "journal.jsonl"
+    damaged = "x" + journal.read_text()
+    journal.write_text(damaged)
+    assert_refused(yesterday, yesterday.run("--resume"), 2, "line 1")
+    assert yesterday.run("--resume")[0] == 0
+    assert (yesterday.out / "previous/journal.jsonl").read_text() == damaged
+
+
+@pytest.mark.parametrize("name", ["report.json", "summary.md", "previous/junit.xml"])
+def test_a_file_of_the_users_with_the_name_of_a_runs_is_not_replaced(tmp_path, name):
+    rig = Rig(tmp_path, "one")
+    own = rig.out / name
+    own.parent.mkdir(parents=True)
+    own.write_text('{"mine": 1}')
+    for flags in ([], ["--resume"], ["--tier", "weekly"]):
+        status, output = rig.run(*flags)
+        assert status == 2 and ("weekly" in flags or f"{own}: is not from a run" in output)
+        assert own.read_text() == '{"mine": 1}'
+
+
+def test_an_empty_report_dir_is_not_the_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert Rig(tmp_path, "one").run("--report-dir", "") == (2, "error: --report-dir: needs a value\n")
+    assert [path.name for path in tmp_path.iterdir()] == ["vectors.json"]
+
+
+def test_reports_may_lie_under_the_vector_folder(yesterday):
+    (yesterday.folder / "report.json").write_text(yesterday.vectors.read_text().replace('"id": "', '"id": "more/'))
+    assert yesterday.run("--vectors", yesterday.folder)[0] == 0
+    assert set(yesterday.statuses) == {"one", "two", "more/one", "more/two"}
+
+
+def test_a_mistyped_algorithm_among_others_is_named(tmp_path):
+    output = Rig(tmp_path, "one").run("--algorithm", "*", "--algorithm", "typo")[1]
+    assert [line for line in output.splitlines() if "matched no" in line] == [
+        "--algorithm typo matched no algorithm that ran"
+    ]
+
+
+@pytest.mark.parametrize("field", ["id", "api", "algorithm", "existing"])
+def test_a_journal_field_of_the_wrong_type_is_named(yesterday, field):
+    journal = yesterday.out / "journal.jsonl"
+    first, *others = map(json.loads, journal.read_text().splitlines())
+    (first["checks"][0] if field in first["checks"][0] else first)[field] = None
+    journal.write_text("".join(json.dumps(line) + "\n" for line in [first, *others]))
+    assert_refused(yesterday, yesterday.run("--resume"), 2, f"line 1: is not a result: {field} has the wrong type")
