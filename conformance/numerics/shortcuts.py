@@ -22,12 +22,11 @@ _MOST_ROUNDING = 16
 
 def shortcuts(reference: Reference, declared: Arithmetic, inputs: DType, output: DType) -> Iterator[Arithmetic]:
     """The lesser arithmetics that libraries are known to use, mildest first."""
-    if inputs.is_integer:
-        return
-    transforms = reference.transforms if declared.transform is Transform.NONE else ()
+    if inputs.is_integer or declared.transform is not Transform.NONE:
+        return  # a transform magnifies a narrow type's error until it explains anything
     if not declared.truncates:
         yield replace(declared, truncates=True)
-    yield from (replace(declared, transform=transform) for transform in transforms)
+    yield from (replace(declared, transform=transform) for transform in reference.transforms)
     if output.precision.bits < declared.narrowest_sum.bits:
         yield replace(declared, truncates=True, partial_sums=output.precision)
     if inputs.precision is FLOAT32 and declared.inputs is None:
@@ -38,7 +37,7 @@ def shortcuts(reference: Reference, declared: Arithmetic, inputs: DType, output:
 
 def is_noise(got: Array, reference: Reference, output: DType, wrong: int) -> bool:
     """Rounding touches more than the odd element. On small integers it leaves fractions; a dropped term does not."""
-    if wrong == 1 and got.size > _MANY_ELEMENTS:
+    if wrong == 1 and got.size > _MANY_ELEMENTS and output.itemsize > 2:  # a 16-bit result hides most noise
         return False
     if not 0 < reference.granule < math.inf or reference.factor_span > _SMALL_INTEGERS or output.is_integer:
         return True

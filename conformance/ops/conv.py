@@ -243,6 +243,7 @@ class ConvCase(Case):
             "features": self.filter.shape[0],
             "terms": self.terms,
             "asymmetric_padding": self.has_asymmetric_padding,
+            "largest_padding": max(max(axis.low, axis.high) for axis in self.window),
             "strided": any(axis.stride > 1 for axis in self.window),
             "dilated": any(axis.dilation > 1 for axis in self.window),
             "reversed": any(axis.reversed for axis in self.window),

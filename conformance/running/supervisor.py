@@ -178,8 +178,10 @@ class Supervisor:
             step = current.step
             if step in crashed_once:
                 current.repeatability = "steady"
-            # A crash is tried once more, in a fresh process. A hang is too slow for that.
-            (checks if gone.hung or step in crashed_once else crashed_once)[step] = current
+            # A crash is tried once more, in a fresh process. A hang is too slow for that, and so are
+            # the dozens of other configurations of an engine that has already crashed steadily.
+            settled = any(checks[one].family == current.family for one in crashed_once if one in checks)
+            (checks if gone.hung or settled or step in crashed_once else crashed_once)[step] = current
             return None
         return ending
 

@@ -22,7 +22,7 @@ THREADS, _WARP, _MAX_RANK = 256, 32, 16
 
 _MOST_BLOCKS = 1 << 16  # the kernels loop over what is left
 _MOST_SCALAR_BLOCKS = 1 << 12  # each ends in an atomic on the same word
-_SCALAR_TILE, _ROW_TILE, _ROW_DEPTH, _COLUMN_TILE = 16, 64 * _WARP, 8, 128
+_SCALAR_TILE, _ROW_TILE, _ROW_DEPTH, _COLUMN_TILE = 16, 128 * _WARP, 8, 128
 _LONGEST_OPTIONAL_LOOP = 1 << 14
 _NARROWEST_DEFAULT_TILE = 16
 
