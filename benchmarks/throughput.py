@@ -100,7 +100,7 @@ def suite_rate(folder):
 
 
 def where_the_time_goes():
-    backend, cases = create(BackendSpec("cuda")), cases_of(vectors())[::20]
+    backend, cases = create(BackendSpec("cuda")), cases_of(vectors())[::35]
     profile = cProfile.Profile()
     results = profile.runcall(lambda: list(run_locally(backend, cases)))
     statistics = pstats.Stats(profile)

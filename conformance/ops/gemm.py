@@ -23,6 +23,7 @@ from conformance.ops.miniature import Fold, Folds, folded
 from conformance.ops.tensor import Tensor
 
 DEFAULT_WORKSPACE = 32 << 20
+_LONG_SUM = 1 << 16
 
 # A per-row scalar is its value times these in turn: rows differ, and exact data stays exact.
 _ROW_FACTORS = (1, -1, 2, 1, -2)
@@ -176,7 +177,8 @@ class GemmCase(Case):
     def miniature(self) -> tuple[Case, Folds] | None:
         if self.row_scalars or self.bias:
             return None
-        batch, m, n, whole = Fold.of(self.batch, 3), Fold.of(self.m, 61), Fold.of(self.n, 67), Fold()
+        rows, columns = (61, 67) if self.k <= _LONG_SUM else (11, 13)  # K cannot be folded
+        batch, m, n, whole = Fold.of(self.batch, 3), Fold.of(self.m, rows), Fold.of(self.n, columns), Fold()
         folds = {"a": (batch, m, whole), "b": (batch, whole, n), "c": (batch, m, n), "d": (batch, m, n)}
         a, b, c, d = (folded(matrix, folds) for matrix in (self.a, self.b, self.c, self.d))
         return replace(self, a=a, b=b, c=c, d=d), folds

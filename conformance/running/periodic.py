@@ -25,19 +25,23 @@ from conformance.running.placement import block_size, first_byte, place
 from conformance.running.poison import GUARD_BYTES, fill_with_poison, has_own_poison, is_poison
 
 _LARGEST_WHOLE_CASE = 1 << 26  # elements
+_MOST_WHOLE_FLOPS = 1 << 33  # the oracle does four times this, which takes a core about a second
 _CHUNK_BYTES = 4 << 20
 _CACHED_CHUNKS = 72  # more than the longest period, or each would be dropped just before its next use
 STREAMING_BYTES = (_CACHED_CHUNKS + 64) * _CHUNK_BYTES
 
 
 def miniature_of(case: Case) -> tuple[Case, Folds] | None:
-    """For a case too large to hold whole, if its data may be made to repeat."""
-    if sum(tensor.size for tensor in case.tensors) <= _LARGEST_WHOLE_CASE or shares_memory(case):
+    """For a case too large to hold or to compute whole, if its data may be made to repeat."""
+    small = sum(tensor.size for tensor in case.tensors) <= _LARGEST_WHOLE_CASE and case.flops <= _MOST_WHOLE_FLOPS
+    if small or shares_memory(case):
         return None
     miniature = case.miniature()
     if miniature is None or "expected" in case.header.document or not all(tensor.size for tensor in case.tensors):
         return None
-    return None if any(t.values is not None and t.name in miniature[1] for t in case.inputs) else miniature
+    stand_in, folds = miniature
+    shrinks = sum(tensor.size for tensor in stand_in.tensors) < sum(tensor.size for tensor in case.tensors)
+    return miniature if shrinks and all(t.values is None or t.name not in folds for t in case.inputs) else None
 
 
 @dataclass(frozen=True)
