@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -50,6 +51,7 @@ SCENARIOS = {
     ),
     "bits": (one(check(A)), one(check(A, digest="bb")), {"changed_bits"}, 0),
     "bits of a nondeterministic algorithm": (one(loose()), one(loose(digest="bb", error=0.3)), set(), 0),
+    "bits of a wrong result": (one(bad(A, waiver="w")), one(replace(bad(A, waiver="w"), digest="bb")), set(), 0),
     "bits on other data": (one(check(A)), one(check(A, digest="bb", error=0.9), seed=5), set(), 0),
     "changed vector": (one(check(A)), one(check(B, digest="bb"), digest="d2"), {"changed_vector"}, 0),
     "growth": (one(check(A)), one(check(A, digest="bb", error=0.5)), {"changed_bits", "error_growth"}, 0),

@@ -131,7 +131,9 @@ def _check_changes(before: CaseResult, after: CaseResult, same_data: bool) -> It
         if set(old.observed) != set(new.observed):
             seen = ("; ".join(sorted(set(check.observed))) or "as the reference" for check in (old, new))
             yield _of_check(ChangeKind.CHANGED_BEHAVIOUR, after, new, " -> ".join(seen))
-        if bits_differ(old, new) and bool(old.findings) == bool(new.findings):  # else it is shown as new or fixed
+        # A finding on one side is shown as new or fixed, and a result that is garbage need not repeat.
+        wrong = any(finding.kind is not FindingKind.UNDECLARED_PRECISION for finding in new.findings)
+        if bits_differ(old, new) and bool(old.findings) == bool(new.findings) and not wrong:
             yield _of_check(ChangeKind.CHANGED_BITS, after, new, f"error/bound {old.error} -> {new.error}")
         if old.digest != new.digest and (growth := _error_growth(old, new)):
             yield _of_check(ChangeKind.ERROR_GROWTH, after, new, growth)
