@@ -14,8 +14,7 @@ import psutil
 
 from conformance.reporting.folder import read_report
 
-# These choose among the kernels of the other two APIs.
-FRONT_ENDS = ("cudnn_legacy", "cublas")
+SAMPLING_SECONDS = 0.5
 
 
 def memory_of(process):
@@ -26,13 +25,6 @@ def memory_of(process):
             with contextlib.suppress(psutil.Error):
                 total += member.memory_full_info().pss
     return total
-
-
-def distinct_checks(result):
-    """Leaves out the front ends, and an engine's default knobs where it also ran with chosen ones."""
-    checks = [check for check in result.checks if check.is_evidence and check.api not in FRONT_ENDS]
-    tuned = {check.family for check in checks if "/plain" not in check.algorithm}
-    return sum("/plain" not in check.algorithm or check.family not in tuned for check in checks)
 
 
 def print_headroom(report):
@@ -57,12 +49,12 @@ def main(folder, *flags):
     while process.poll() is None:
         peak = max(peak, memory_of(process))
         with contextlib.suppress(psutil.TimeoutExpired):
-            process.wait(2)
+            process.wait(SAMPLING_SECONDS)
     seconds, report = time.perf_counter() - started, read_report(Path(folder))
     summary = report.summary()
     print(f"{report.environment['gpu']['name']}: {report.verdict}, {summary['cases']:,} cases in {seconds:.0f} s")
-    print(f"{summary['checks']:,} checks, {sum(map(distinct_checks, report.results)):,} without known repeats")
-    print(f"peak host memory {peak / 1e9:.1f} GB, sampled every 2 s")
+    print(f"{summary['checks']:,} checks; benchmarks/launches.py says how many run different kernels")
+    print(f"peak host memory {peak / 1e9:.1f} GB, sampled every {SAMPLING_SECONDS} s")
     print_headroom(report)
 
 
