@@ -29,6 +29,7 @@ FLAGS = {
     "no_waivers": Flag("Ignore the shipped list of known defects."),
     "resume": Flag("Finish the run in the report folder."),
     "workers": Flag("Processes that share the device. Default: one for each core, up to 12.", "N", int),
+    "worker_memory": Flag("Host memory that the workers may hold between cases. Default: 11.", "GIB", float),
     "device": Flag("CUDA's index of the GPU to test. Default: 0.", "N", int),
     "cudnn_dir": Flag("Load cuDNN from this folder, and nowhere else.", "DIR", Path),
     "cublas_dir": Flag("Load cuBLAS from this folder, and nowhere else.", "DIR", Path),

@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+
 from conformance.corpus.writing import as_vector
 from conformance.errors import BadInput, ConformanceError
 from conformance.hunting.generation import generate
@@ -27,7 +29,7 @@ _SHRINKING_SHARE = 0.3
 _SECONDS_A_GROUP = 20.0
 _SECONDS_BETWEEN_WRITES = 5.0
 _MOST_PROBLEMS = 20
-_MEMORY_A_WORKER = 2 << 30
+_MEMORY_A_WORKER = 2 << 30  # on the device, and on the host once the libraries have loaded their kernels
 # Generated cases are small, so a call that takes this long has hung.
 _LONGEST_CALL = 30.0
 
@@ -56,7 +58,7 @@ class Exploration:
             self._write()
             start_as_required(first, self._options)
             wanted = self._options.workers or default_workers(int(min(self._most_cases, 10**6)))
-            workers = min(wanted, first.free_memory // _MEMORY_A_WORKER)
+            workers = min(wanted, min(first.free_memory, psutil.virtual_memory().available) // _MEMORY_A_WORKER)
             self._supervisors += [self._options.supervisor() for _ in range(workers - 1)]
             announce(f"{self._stack}; seed {self._seed}, {len(self._supervisors)} worker(s), {self._seconds:g} s")
             for supervisor in self._supervisors:

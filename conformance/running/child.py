@@ -12,6 +12,8 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any
 
+import psutil
+
 from conformance.backends.registry import BackendSpec
 from conformance.errors import BadInput, NoUsableDevice
 from conformance.running.checks import Settings
@@ -92,6 +94,14 @@ class Child:
         except (EOFError, OSError):
             raise ChildGone(self._cause_of_death()) from None
         return message
+
+    def resident_bytes(self) -> int:
+        """Without the pages of files, which the workers share."""
+        try:
+            memory = psutil.Process(self._process.pid).memory_info()
+        except psutil.Error:
+            return 0
+        return int(memory.rss - getattr(memory, "shared", 0))
 
     def _cause_of_death(self) -> str:
         try:

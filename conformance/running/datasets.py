@@ -20,7 +20,8 @@ from conformance.ops.sharing import settle, shares_memory
 
 GIVEN_VALUES = "values"
 
-_CACHE_BYTES = 192 << 20
+# Neighbouring cases pose one problem, so an earlier one rarely comes back to the same worker.
+_CACHE_BYTES, _EARLIER_PROBLEMS_BYTES = 192 << 20, 16 << 20
 _REDRAWS = 8
 
 
@@ -145,6 +146,7 @@ class DataCache:
 
     def __init__(self) -> None:
         self._sets: OrderedDict[str, DataSet] = OrderedDict()
+        self._problem = ""
 
     def get(self, case: Case, name: str, seed: int) -> DataSet:
         header = case.header
@@ -152,13 +154,15 @@ class DataCache:
             shares_memory(case) or any(t.values is not None for t in case.inputs) or "expected" in header.document
         )
         types = (case.op, case.dtype, case.output_dtype, case.compute, header.tolerance)
-        key = json.dumps([types, case.problem(), name, seed, case.digest if own_data else ""], default=str)
+        problem = json.dumps([types, case.problem(), seed, case.digest if own_data else ""], default=str)
+        key = f"{name} {problem}"
         if key not in self._sets:
-            self._trim()
+            self._trim(_CACHE_BYTES if problem == self._problem else _EARLIER_PROBLEMS_BYTES)
             self._sets[key] = build(case, name, seed)
         self._sets.move_to_end(key)
+        self._problem = problem
         return self._sets[key]
 
-    def _trim(self) -> None:
-        while len(self._sets) > 32 or sum(data.size for data in self._sets.values()) > _CACHE_BYTES:
+    def _trim(self, most_bytes: int) -> None:
+        while len(self._sets) > 32 or sum(data.size for data in self._sets.values()) > most_bytes:
             self._sets.popitem(last=False)

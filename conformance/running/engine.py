@@ -41,7 +41,8 @@ class Engine:
             if self.abandoned:
                 return
             raise
-        self._pool = Pool(first, lambda: options.supervisor(threads), workers)
+        memory = options.worker_memory and options.worker_memory * 2**30
+        self._pool = Pool(first, lambda: options.supervisor(threads), workers, memory)
         self._recorder.meet(first.environment)
         pending = [case for case in cases if not self._recorder.has_finished(case.id)]
         self._waiting = {case.id for case in pending}

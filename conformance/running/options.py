@@ -41,6 +41,7 @@ class RunOptions:
     cudnn_dir: Path | None = None
     cublas_dir: Path | None = None
     require_version: list[str] = field(default_factory=list)
+    worker_memory: float | None = None
 
     @staticmethod
     def typed(flags: Mapping[str, Any]) -> "RunOptions":
@@ -49,6 +50,7 @@ class RunOptions:
 
     def __post_init__(self) -> None:
         positive = {"case-timeout": self.case_timeout, "max-time": self.max_time, "workers": self.workers}
+        positive["worker-memory"] = self.worker_memory
         problems = [
             f"--{flag} {value}: must be a number above 0"
             for flag, value in positive.items()

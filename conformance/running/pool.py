@@ -11,6 +11,7 @@ import psutil
 
 from conformance.ops.case import Case
 from conformance.reporting.record import CaseResult, Status
+from conformance.running.crowding import Crowding, default_limit
 from conformance.running.footprint import footprint_of
 from conformance.running.supervisor import RunBroken, Stopped, Supervisor
 
@@ -53,8 +54,8 @@ class _Budget:
 
 
 class Pool:
-    def __init__(self, first: Supervisor, make: Callable[[], Supervisor], workers: int) -> None:
-        """`first` has been started."""
+    def __init__(self, first: Supervisor, make: Callable[[], Supervisor], workers: int, memory: float | None) -> None:
+        """`first` has been started. `memory` is the most bytes of the host's that the workers should hold."""
         workers = max(1, min(workers, first.free_memory // _DEVICE_BYTES_A_WORKER))
         self._supervisors = [first, *(make() for _ in range(workers - 1))]
         for supervisor in self._supervisors:
@@ -63,6 +64,7 @@ class Pool:
             min(_HOST_BUDGET, psutil.virtual_memory().available // 2),
             max(1, first.free_memory - workers * _DEVICE_BYTES_A_WORKER // 2),
         )
+        self._crowding = Crowding(memory or default_limit(workers), first)
         self._threads: list[threading.Thread] = []
         self._batches: deque[list[Case]] = deque()
 
@@ -71,7 +73,7 @@ class Pool:
     ) -> None:
         """Both callbacks come from the pool's threads."""
         # Neighbours that pose one problem go to one worker, which then runs the oracle once.
-        for _, group in itertools.groupby(cases, key=lambda case: (case.dtype, case.problem())):
+        for _, group in itertools.groupby(cases, key=lambda case: (case.op, case.dtype, case.problem())):
             alike = list(group)
             self._batches += (alike[at : at + _LONGEST_BATCH] for at in range(0, len(alike), _LONGEST_BATCH))
         for supervisor in self._supervisors:
@@ -83,9 +85,10 @@ class Pool:
         self, supervisor: Supervisor, deliver: Callable[[CaseResult], None], abandon: Callable[[str], None]
     ) -> None:
         try:
-            while batch := self._next_batch():
+            while self._crowding.wait_for_room(supervisor) and (batch := self._next_batch()):
                 for case in batch:
                     deliver(self._run(supervisor, case))
+                self._crowding.weigh(supervisor, batch[0].op)
         except Stopped:
             pass
         except RunBroken as broken:
@@ -94,6 +97,7 @@ class Pool:
         except Exception as error:
             abandon(f"a fault in the suite itself: {error!r}")
         finally:
+            self._crowding.close()
             supervisor.close()
 
     def _next_batch(self) -> list[Case]:
@@ -113,6 +117,7 @@ class Pool:
 
     def stop(self) -> None:
         self._batches.clear()
+        self._crowding.close()
         for supervisor in self._supervisors:
             supervisor.stop()
 

@@ -86,6 +86,9 @@ class Supervisor:
         if child:
             child.close()
 
+    def resident_bytes(self) -> int:
+        return self._child.resident_bytes() if self._child else 0
+
     def run(self, case: Case) -> CaseResult:
         """Raises Stopped or RunBroken."""
         started = time.monotonic()

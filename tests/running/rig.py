@@ -38,9 +38,10 @@ class Rig:
         self.write(*vectors)
 
     def write(self, *vectors):
-        """Each is an id, or the fields that differ from a small GEMM."""
-        plain = {"op": "gemm", "dtype": "float32", "m": 4, "n": 5, "k": 6, "data": "exact"}
-        whole = [plain | ({"id": one} if isinstance(one, str) else one) for one in vectors]
+        """Each is an id, the fields that differ from a small GEMM, or a vector of another operation."""
+        common, gemm = {"dtype": "float32", "data": "exact"}, {"op": "gemm", "m": 4, "n": 5, "k": 6}
+        given = [{"id": one} if isinstance(one, str) else one for one in vectors]
+        whole = [common | (gemm if one.get("op", "gemm") == "gemm" else {}) | one for one in given]
         self.vectors.write_text(json.dumps({"version": 1, "vectors": whole}))
 
     def mark(self, name, text=""):
