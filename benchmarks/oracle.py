@@ -4,7 +4,8 @@
 
 Needs the `torch` and `dev` extras. Both sides compute one float64 result from the same arrays, and must
 agree. A check also needs the same sum over absolute values, so it costs two of these. With one thread
-the times are CPU time, which other work on the machine disturbs less.
+the times are CPU time, which other work on the machine disturbs less. The ceiling is the speed-up of an
+oracle that ran at the large DGEMM's rate and did nothing else.
 """
 
 import argparse
@@ -129,7 +130,7 @@ def main() -> None:
         "MobileNet, dense": [layer for layer in mobilenet() if layer.groups == 1],
         "MobileNet, depthwise": [layer for layer in mobilenet() if layer.groups > 1],
     }
-    print(f"{'':38}{'oracle':>9}{'PyTorch':>10}{'speed-up':>10}{'of DGEMM':>10}{'peak / data':>13}")
+    print(f"{'':38}{'oracle':>9}{'PyTorch':>10}{'speed-up':>10}{'ceiling':>9}{'of DGEMM':>10}{'peak / data':>13}")
     for family, layers in families.items():
         for kind in KINDS:
             ours = theirs = flops = memory = 0.0
@@ -142,7 +143,8 @@ def main() -> None:
                 memory = max(memory, peak_bytes(problem, kind) / problem.nbytes)
                 if options.layers:
                     print(f"  {tuple(layer)!s:36}{seconds:8.4f}s{baseline:9.4f}s")
-            shares = f"{theirs / ours:9.2f}x{flops / ours / limit:10.0%}{memory:12.2f}x"
+            ceiling = theirs / (flops / limit)
+            shares = f"{theirs / ours:9.2f}x{ceiling:8.1f}x{flops / ours / limit:10.0%}{memory:12.2f}x"
             print(f"{f'{family}, {kind}':38}{ours:8.3f}s{theirs:9.3f}s{shares}")
 
     print("Ten times the batch, on a 64-channel 3x3 layer:")

@@ -6,17 +6,17 @@ sums. Nothing is padded or dilated in memory, so this shares no step with pad in
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from conformance.numerics.dtypes import Array
 from conformance.numerics.stream import Shape
+from conformance.ops import conv_depthwise
+from conformance.ops.conv_boxes import Box, Window, box_steps, length, pieces, taps_in
 from conformance.ops.window import WindowAxis
 
-Window = Sequence[WindowAxis]
-Box = tuple[slice, ...]
 Index = tuple[slice | int, ...]
 
 _ALL = slice(None)
@@ -29,6 +29,8 @@ _ENOUGH_COLUMNS = 800
 
 def forward(x: Array, w: Array, window: Window, groups: int) -> Array:
     """y[n,f,o] = sum of x[n,j,i] * w[f,c,t] over c and the live taps t."""
+    if conv_depthwise.suits(w.shape, window, groups):
+        return conv_depthwise.forward(x, w, window)
     y = np.zeros((len(x), len(w), *map(WindowAxis.output_extent, window, x.shape[2:], w.shape[2:])))
     inputs, weights, outputs = _by_group(x, groups), _as_matrices(w, groups), _by_group(y, groups)
     for block in _blocks(x.shape, w.shape, window, groups):
@@ -38,6 +40,8 @@ def forward(x: Array, w: Array, window: Window, groups: int) -> Array:
 
 def backward_filter(x: Array, dy: Array, filter_shape: Shape, window: Window, groups: int) -> Array:
     """dw[f,c,t] = sum of dy[n,f,o] * x[n,j,i] over n and the outputs o where t is live."""
+    if conv_depthwise.suits(filter_shape, window, groups):
+        return conv_depthwise.backward_filter(x, dy, filter_shape, window)
     dw = np.zeros(filter_shape)
     inputs, totals, gradients = _by_group(x, groups), _as_matrices(dw, groups), _by_group(dy, groups)
     for block in _blocks(x.shape, filter_shape, window, groups):
@@ -51,9 +55,9 @@ def backward_filter(x: Array, dy: Array, filter_shape: Shape, window: Window, gr
 
 def backward_input(dy: Array, w: Array, input_shape: Shape, window: Window, groups: int) -> Array:
     """dx[n,j,i] = sum of dy[n,f,o] * w[f,c,t] over f and the pairs (o, t) that read i."""
-    if w.shape[:2] == (groups, 1) and dy.size and all(axis.stride == axis.base_dilation == 1 for axis in window):
+    if w.shape[:2] == (groups, 1) and dy.size and math.prod(input_shape) and all(axis.stride <= 2 for axis in window):
         # A depthwise layer has too little arithmetic to hide the cost of scattering, so it gathers instead.
-        return forward(dy, w, list(map(_mirrored, window, w.shape[2:])), groups)
+        return forward(dy, w, list(map(_mirrored, window, w.shape[2:], input_shape[2:], dy.shape[2:])), groups)
     dx = np.zeros(input_shape)
     totals, weights, gradients = _by_group(dx, groups), _as_matrices(w, groups).swapaxes(1, 2), _by_group(dy, groups)
     for block in _blocks(input_shape, w.shape, window, groups):
@@ -61,10 +65,11 @@ def backward_input(dy: Array, w: Array, input_shape: Shape, window: Window, grou
     return dx
 
 
-def _mirrored(axis: WindowAxis, taps: int) -> WindowAxis:
-    """With unit steps, i = o + t * dilation - low. This window solves that for o."""
-    margin = axis.reach(taps) - 1
-    return replace(axis, low=margin - axis.low, high=margin - axis.high, reversed=not axis.reversed)
+def _mirrored(axis: WindowAxis, taps: int, inputs: int, outputs: int) -> WindowAxis:
+    """i * base_dilation = o * stride + t * dilation - low. This window solves that for o."""
+    low = axis.reach(taps) - 1 - axis.low
+    high = (inputs - 1) * axis.base_dilation - (outputs - 1) * axis.stride + axis.low
+    return WindowAxis(axis.base_dilation, low, high, axis.dilation, axis.stride, not axis.reversed)
 
 
 @dataclass(frozen=True)
@@ -122,57 +127,16 @@ def _blocks(x_shape: Shape, w_shape: Shape, window: Window, groups: int) -> Iter
     # A pointwise layer copies nothing, so only the fixed block limits it.
     columns = max(_CACHED_ELEMENTS // height, _ENOUGH_COLUMNS, math.prod(outputs) * (height == w_shape[1]))
     columns = max(1, min(columns, _BLOCK_ELEMENTS // max(height, w_shape[0] // groups)))
-    steps = _box_steps(extents, columns)
+    steps = box_steps(extents, columns)
     group_step = min(groups, max(1, _CACHED_ELEMENTS // (height * math.prod(steps))))
-    for positions in itertools.product(*map(_pieces, outputs, steps[1:])):
-        axes = map(_live_taps, window, x_shape[2:], w_shape[2:], positions)
+    for positions in itertools.product(*map(pieces, outputs, steps[1:])):
         taps: list[tuple[Index, Box]] = [
-            ((_ALL, _ALL, tap, _ALL, *(live for live, _ in pairs)), tuple(reads for _, reads in pairs))
-            for tap, pairs in enumerate(itertools.product(*axes))
-            if all(live.stop for live, _ in pairs)
+            ((_ALL, _ALL, tap, _ALL, *live), reads)
+            for tap, live, reads in taps_in(positions, window, x_shape[2:], w_shape[2:])
         ]
-        patches = np.zeros((group_step, w_shape[1], math.prod(w_shape[2:]), steps[0], *map(_length, positions)))
-        for some, batch in itertools.product(_pieces(groups, group_step), _pieces(x_shape[0], steps[0])):
-            yield _Block(some, batch, positions, taps, patches[: _length(some), :, :, : _length(batch)])
-
-
-def _live_taps(axis: WindowAxis, extent: int, taps: int, outputs: slice) -> list[tuple[slice, slice]]:
-    """For each stored tap: where in `outputs` it is live, counted from their start, and what it reads there.
-
-    Output o reads element (o * stride + shift) / base_dilation. The quotient is whole for one o in `period`.
-    """
-    common = math.gcd(axis.stride, axis.base_dilation)
-    period, step = axis.base_dilation // common, axis.stride // common
-    found = []
-    for tap in reversed(range(taps)) if axis.reversed else range(taps):
-        shift = outputs.start * axis.stride + tap * axis.dilation - axis.low
-        inside = max(0, -(shift // axis.stride))
-        first = inside + (-shift // common * pow(step, -1, period) - inside) % period
-        element = (first * axis.stride + shift) // axis.base_dilation
-        count = min(len(range(first, _length(outputs), period)), len(range(element, extent, step)))
-        if count == 0 or shift % common:
-            found.append((slice(0), slice(0)))
-        else:
-            found.append((slice(first, first + count * period, period), slice(element, element + count * step, step)))
-    return found
-
-
-def _box_steps(extents: Shape, most: int) -> list[int]:
-    """The sides of a box of at most that many elements, whole along the inner axes first."""
-    steps = []
-    for extent in reversed(extents):
-        pieces = -(-extent // max(most, 1))
-        steps.append(-(-extent // pieces))
-        most //= extent
-    return steps[::-1]
-
-
-def _pieces(extent: int, step: int) -> list[slice]:
-    return [slice(start, min(start + step, extent)) for start in range(0, extent, step)]
-
-
-def _length(piece: slice) -> int:
-    return int(piece.stop - piece.start)
+        patches = np.zeros((group_step, w_shape[1], math.prod(w_shape[2:]), steps[0], *map(length, positions)))
+        for some, batch in itertools.product(pieces(groups, group_step), pieces(x_shape[0], steps[0])):
+            yield _Block(some, batch, positions, taps, patches[: length(some), :, :, : length(batch)])
 
 
 def _by_group(tensor: Array, groups: int) -> Array:

@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from conformance.ops import conv_oracle
+from conformance.ops import conv_depthwise, conv_oracle
 from tests.ops.random_vectors import KINDS, case_of, conv_vector, small_integers
 
 SEEDS = range(120)
@@ -89,16 +89,23 @@ def test_non_finite_values_reach_only_the_sums_that_hold_them(kind):
         np.testing.assert_array_equal(case.reference(operands)[0].value, wanted, str(vector))
 
 
-def test_depthwise_input_gradients_with_unit_steps_equal_plain_loops():
-    for seed in range(60):
-        vector = conv_vector(seed, "backward_input")
-        ones = [1] * len(vector["window"]["stride"])
-        vector["window"].update(stride=ones, base_dilation=ones)
+@pytest.mark.parametrize("block", [conv_depthwise._PRODUCTS_A_BLOCK, 60, 1])
+@pytest.mark.parametrize("kind", KINDS[:3])
+def test_depthwise_layers_equal_plain_loops(kind, block, monkeypatch):
+    monkeypatch.setattr(conv_depthwise, "_PRODUCTS_A_BLOCK", block)
+    by_rows = 0
+    for seed in range(200):
+        vector = conv_vector(seed + block, kind)
         vector["input"]["shape"][1], vector["filter"]["shape"][:2] = vector["groups"], [vector["groups"], 1]
+        if seed % 4:
+            vector["window"]["dilation"][0] = 1
+            vector["filter"]["shape"][2] = max(vector["filter"]["shape"][2], vector["window"]["stride"][0] + 1)
         case = case_of(vector)
         operands = small_integers(case, seed)
         wanted = by_plain_loops(vector, operands)
         np.testing.assert_array_equal(case.reference(operands)[0].value, wanted, str(vector), strict=True)
+        by_rows += conv_depthwise.suits(case.filter.shape, case.window, case.groups) and wanted.any()
+    assert by_rows > 20
 
 
 def test_the_three_kinds_are_adjoint():
