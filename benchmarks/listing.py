@@ -51,6 +51,10 @@ CORPORA: dict[str, Callable[[int], Vectors]] = {
         }
     ],
     "GEMM, a vector for each case": lambda count: [{**_GEMM, "id": f"gemm/{k}", "k": k} for k in range(count)],
+    "convolution, a vector for each shape": lambda count: [
+        {**_CONV, "id": f"conv/{at}", "input": {"shape": [1 + at // 1000, 16, 12, 1 + at % 1000], "layout": "NHWC"}}
+        for at in range(count)
+    ],
 }
 
 

@@ -14,11 +14,12 @@ from conformance.corpus.reading import read_json_leniently, refuse_newer_version
 from conformance.corpus.schemas import (
     FieldChecker,
     Problem,
-    Schema,
     brief,
     canonical,
     load_schema,
     operations,
+    plain_vector_acceptor,
+    required_fields,
     suggestion,
     violations,
 )
@@ -37,12 +38,16 @@ _MOST_CAUSES = 10  # shown for one field of one vector
 _START_OF_A_REPORT = re.compile(rb'\{\s*"version": \d+,\s*"verdict":')
 
 
-@dataclass(frozen=True)
-class _Vector:
+class _Vector(NamedTuple):
     place: str
     folder: Path | None
     document: Document
-    sweep: Sweep
+    #: None if there is none, and the document has passed its schema.
+    sweep: Sweep | None = None
+
+    @property
+    def cases(self) -> int:
+        return self.sweep.count if self.sweep else 1
 
 
 class _Entry(NamedTuple):
@@ -52,11 +57,24 @@ class _Entry(NamedTuple):
     case: Case | None
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Cases hold no cycles, and looking for some among a growing number of them takes longer than building them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def select_cases(selection: Selection) -> list[Case]:
     """The selected cases in corpus order, before sharding. Raises BadInput, also if there are none."""
     return _built(_select(selection, MAX_CASES))
 
 
+@_collector_paused()
 def list_ids(selection: Selection) -> tuple[list[str], bool]:
     """The ids in the selected shard, and whether the shape rules were applied to all. Raises BadInput.
 
@@ -131,7 +149,8 @@ def load_cases(paths: Iterable[Path]) -> list[Case]:
 def cases_of(vectors: Iterable[Document], folder: Path | None = None) -> list[Case]:
     """The same, for vectors that are already in memory."""
     loader = _Loader()
-    return _built(loader.entries(list(loader.vectors(list(vectors), "", folder))))
+    copies = canonical(list(vectors), {})  # the cases keep their documents, and the caller may change its own
+    return _built(loader.entries(list(loader.vectors(copies, "", folder))))
 
 
 def vector_files(paths: Iterable[Path], problems: list[str]) -> list[Path]:
@@ -167,18 +186,6 @@ def _is_a_report(path: Path) -> bool:
             with path.open("rb") as stream:
                 return bool(_START_OF_A_REPORT.match(stream.read(100)))
     return False
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Cases hold no cycles, and looking for some among a growing number of them takes longer than building them."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @dataclass
@@ -225,6 +232,9 @@ class _Loader:
                 self._places[vector["id"]] = f"{prefix}vector {number}"
             if named and not self.wants_vector(vector):
                 continue
+            if vector.get("op") in operations() and plain_vector_acceptor(vector["op"])(vector):
+                yield _Vector(place, folder, vector)
+                continue
             try:
                 yield _Vector(place, folder, *self._with_sweep(vector))
             except InvalidCase as error:
@@ -237,7 +247,7 @@ class _Loader:
             raise InvalidCase([("op", cause)])
         schema = load_schema(f"ops/{op}")
         document = canonical({**vector, "op": op}, schema)
-        missing = _missing(document, schema, complete="sweep" not in document)
+        missing = _missing(document, complete="sweep" not in document)
         sweep_problems = self._field_problems(document, document.keys() & {"sweep"})
         try:
             sweep = None if sweep_problems else Sweep(document, schema)
@@ -264,33 +274,43 @@ class _Loader:
 
     @_collector_paused()
     def entries(self, vectors: list[_Vector]) -> list[_Entry]:
-        if sum(vector.sweep.count for vector in vectors) > MAX_CASES:
-            largest = max(vectors, key=lambda vector: vector.sweep.count)
+        if sum(vector.cases for vector in vectors) > MAX_CASES:
+            largest = max(vectors, key=lambda vector: vector.cases)
             cause = f"takes the corpus over the limit of {MAX_CASES:,} cases"
             raise BadInput([*self.problems, f"{largest.place}: sweep: {cause}"])
-        entries = [entry for vector in vectors for entry in self._expand(vector)]
+        entries: list[_Entry] = []
+        for vector in vectors:
+            if vector.sweep:
+                entries += self._expand(vector, vector.sweep)
+            elif self.wants_case(vector.document):
+                try:
+                    entries.append(self._entry(vector.document, vector.folder))
+                except InvalidCase as error:
+                    self.problems += _described(vector.place, dict.fromkeys(error.problems, ""))
         if self.problems:
             raise BadInput(self.problems)
         return entries
 
-    def _expand(self, vector: _Vector) -> Iterator[_Entry]:
-        base, swept = vector.document, vector.sweep.fields
-        common = _missing({**base, **dict.fromkeys(swept)}, load_schema(f"ops/{base['op']}"), complete=True)
+    def _entry(self, document: Document, folder: Path | None) -> _Entry:
+        self.most_built -= 1
+        return _Entry(document["id"], document, parse_case(document, folder) if self.most_built >= 0 else None)
+
+    def _expand(self, vector: _Vector, sweep: Sweep) -> Iterator[_Entry]:
+        base, swept = vector.document, sweep.fields
+        common = _missing({**base, **dict.fromkeys(swept)}, complete=True)
         common += self._field_problems(base, [name for name in base if name not in ("id", "sweep", *swept)])
         first_seen_in = dict.fromkeys(common, "")
         seen: set[str] = set()
         try:
-            for case_id, document in vector.sweep:
+            for case_id, document in sweep:
                 problems = []
                 if case_id in seen:
                     problems = [("sweep", "duplicate case id: a value is listed twice")]
                 elif (
                     self.wants_case(document) and not (problems := self._field_problems(document, swept)) and not common
                 ):
-                    self.most_built -= 1
                     try:
-                        case = parse_case(document, vector.folder) if self.most_built >= 0 else None
-                        yield _Entry(case_id, document, case)
+                        yield self._entry(document, vector.folder)
                     except InvalidCase as error:
                         problems = error.problems
                 seen.add(case_id)
@@ -302,9 +322,8 @@ class _Loader:
             self.problems += _described(vector.place, first_seen_in)
 
 
-def _missing(document: Document, schema: Schema, complete: bool) -> list[Problem]:
-    required = schema["required"] + (schema["else"]["required"] if complete else [])
-    return [(name, "is required") for name in required if name not in document]
+def _missing(document: Document, complete: bool) -> list[Problem]:
+    return [(name, "is required") for name in required_fields(document["op"], complete) if name not in document]
 
 
 def _described(place: str, labelled: dict[Problem, str]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Reads JSON as people save it, and refuses what JSON parsers let through."""
 
+import itertools
 import json
 import math
 import re
@@ -18,6 +19,9 @@ _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?'
 _STRING_OR_BRACKET = re.compile(_STRING + r"|[\[\]{}]", re.DOTALL)
 _STRING_OR_WORD = re.compile(_STRING + r"|[-+.\w]+", re.DOTALL)
 _ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)", re.IGNORECASE)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _MAX_DIGITS = 400  # more than float64 holds
 
 
@@ -75,7 +79,7 @@ def _parse(text: str, build_object: Callable[[list[tuple[str, Any]]], Any]) -> A
             text,
             object_pairs_hook=build_object,
             parse_float=_parse_float,
-            parse_int=parse_int,
+            parse_int=parse_int if _has_odd_integer(text) else int,
             parse_constant=_refuse_constant,
         )
     except _BadWord as error:
@@ -115,7 +119,10 @@ def _read_text(path: Path) -> str:
 
 
 def _check_nesting(text: str) -> None:
-    depth = 0
+    brackets = re.sub(_STRING, "", text, flags=re.DOTALL).encode(errors="replace").translate(_STEPS, _NOT_BRACKETS)
+    if max(itertools.accumulate(memoryview(brackets).cast("b")), default=0) <= MAX_NESTING:
+        return
+    depth = 0  # slowly, to find the place
     for match in _STRING_OR_BRACKET.finditer(text):
         token = match[0]
         depth += (token in "[{") - (token in "]}")
@@ -125,6 +132,11 @@ def _check_nesting(text: str) -> None:
 
 def _refuse_constant(name: str) -> None:
     raise _BadWord(name, f'{name} is not JSON; write "nan", "inf" or "-inf"')
+
+
+def _has_odd_integer(text: str) -> bool:
+    """Whether `parse_int` may be needed. Python's own is several times as fast."""
+    return "-0" in text or b"0" * _MAX_DIGITS in text.encode(errors="replace").translate(_DIGITS_AS_ZEROS)
 
 
 def parse_int(text: str) -> float:

@@ -5,7 +5,6 @@ import itertools
 import json
 import posixpath
 import re
-import sys
 from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 from jsonschema import Draft202012Validator, ValidationError
 from jsonschema.protocols import Validator
 
+from conformance.corpus.acceptance import Accepts, acceptor
 from conformance.resources import SCHEMAS
 
 Schema = dict[str, Any]
@@ -122,23 +122,30 @@ def _violations(value: Any, validator: Validator, path: str) -> list[Problem]:
     return list(dict.fromkeys(found))
 
 
+@cache
+def plain_vector_acceptor(op: str) -> Accepts:
+    """For a vector that has no sweep, passes its schema, and is in canonical form."""
+    schema = load_schema(f"ops/{op}")
+    properties = {name: field for name, field in schema["properties"].items() if name != "sweep"}
+    return acceptor({"type": "object", "properties": properties, "required": required_fields(op, complete=True)})
+
+
+def required_fields(op: str, complete: bool) -> list[str]:
+    """A vector with a sweep is not complete: the sweep may give some fields."""
+    schema = load_schema(f"ops/{op}")
+    return [*schema["required"], *(schema["else"]["required"] if complete else [])]
+
+
 class FieldChecker:
     """Checks the values of one field. A sweep repeats them, so each distinct one is checked once."""
 
     def __init__(self, schema: Schema, path: str) -> None:
         self._validator, self._path = Draft202012Validator(schema), path
         self._checked: dict[str, list[Problem]] = {}
-        # Ids and swept ranges repeat nothing. Where a schema only sets limits, they are accepted without it.
-        self._valid, self._pattern, self._longest = range(0), re.compile(schema.get("pattern", "")), -1
-        if schema.get("type") == "string" and schema.keys() <= {"type", "pattern", "maxLength", "description"}:
-            self._longest = schema.get("maxLength", sys.maxsize)
-        if schema.get("type") == "integer" and schema.keys() <= {"type", "minimum", "maximum", "description"}:
-            self._valid = range(schema.get("minimum", -(1 << 64)), schema.get("maximum", 1 << 64) + 1)
+        self._accepts = acceptor(schema)
 
     def problems(self, value: Any) -> list[Problem]:
-        if type(value) is int and value in self._valid:
-            return []
-        if type(value) is str and len(value) <= self._longest and self._pattern.search(value):
+        if self._accepts(value):
             return []
         value = _without_bulk(value, self._path)
         key = repr(value)

@@ -61,7 +61,7 @@ def _blocks(x: Array, w_shape: Shape, y_shape: Shape, window: Window) -> Iterato
         for channels in channel_pieces:
             count = length(channels)
             for tap, live, reads in taps:
-                laid_out[:count, live[0], tap, :, *live[1:]] = inputs[channels, reads[0], batch, *reads[1:]]
+                laid_out[:, :, tap][:count, live[0], :, *live[1:]] = inputs[channels, reads[0], batch, *reads[1:]]
             yield (channels, rows, batch, *positions), patches[:count]
 
 
