@@ -173,6 +173,8 @@ def read_report(path: Path) -> Report:
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise BadInput(f"{folder / JOURNAL}: line {number}: is not a result: {error}") from None
         journalled[result.id] = result
+    if not all(isinstance(one, dict) and isinstance(one.get("id"), str) for one in document["results"]):
+        raise BadInput(f"{folder / REPORT}: results: an entry has no id")
     try:
         results = [journalled.get(one["id"]) or _absent(one) for one in document["results"]]
     except (TypeError, KeyError) as error:

@@ -174,6 +174,8 @@ class CaseResult:
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> "CaseResult":
         result = _build(CaseResult, stored)
+        if not all(isinstance(family, str) for family in result.existing):
+            raise TypeError("existing has the wrong type")
         result.outcome = Status(result.outcome) if result.outcome else None
         result.checks = [_check_from_json(check) for check in stored.get("checks", ())]
         return result
@@ -182,6 +184,9 @@ class CaseResult:
 def _check_from_json(stored: Mapping[str, Any]) -> Check:
     check = _build(Check, stored)
     check.findings = [_build(Finding, {**f, "kind": FindingKind(f["kind"])}) for f in stored.get("findings", ())]
+    for finding in check.findings:
+        if not all(share >= 0 for row in finding.detail.get("map", ()) for share in row):
+            raise ValueError("map holds something other than shares")
     return check
 
 
@@ -199,14 +204,20 @@ def _defaults_of(kind: Any) -> dict[str, Any]:
 
 
 _DEFAULTS: dict[type, dict[str, Any]] = {kind: _defaults_of(kind) for kind in (Finding, Check, CaseResult)}
-# Every field without a default is text. Numbers and enumerations are left to whoever uses them.
+# A field's stored types, by the type of its default. Every field without one is text.
+_STORED_TYPES: dict[type, tuple[type, ...]] = {
+    type(MISSING): (str,),
+    type(None): (int, float, type(None)),
+    float: (int, float),
+    # A plugged-in backend gives these, and any value is safe to use.
+    bool: (object,),
+    int: (object,),
+}
 _TYPES = {
-    kind: {
-        name: str if default is MISSING else type(default) if isinstance(default, str | list | dict) else object
-        for name, default in defaults.items()
-    }
+    kind: {name: _STORED_TYPES.get(type(default), (type(default),)) for name, default in defaults.items()}
     for kind, defaults in _DEFAULTS.items()
 }
+_TYPES[CaseResult]["outcome"] = (str, type(None))
 
 
 def _compact(record: object) -> dict[str, Any]:
