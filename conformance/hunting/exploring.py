@@ -131,6 +131,10 @@ class Exploration:
         except RunBroken as broken:
             self._record(draw, case, broken.result)
             raise
+        except Stopped as stopped:
+            if stopped.result and stopped.result.findings:  # an engine that crashes often may outlast the budget
+                self._record(draw, case, replace(stopped.result, outcome=None))
+            raise
         finally:
             with self._lock:
                 del self._running[case]

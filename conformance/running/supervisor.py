@@ -25,6 +25,9 @@ _ORACLE_SECONDS = 1800.0
 class Stopped(Exception):
     """The run is ending, and this case did not finish."""
 
+    #: What it had found by then, under the outcome `not_run`.
+    result: CaseResult | None = None
+
 
 class RunBroken(NoUsableDevice):
     """No further case can be trusted. `result` is what the current one had found by then."""
@@ -100,6 +103,9 @@ class Supervisor:
         try:
             while ending is None:
                 ending = self._attempt(case, checks, crashed_once)
+        except Stopped as stopped:
+            result.checks, result.outcome, stopped.result = list(checks.values()), Status.NOT_RUN, result
+            raise
         except ConformanceError as error:
             # A device that dies by itself takes whatever was running with it, so this is no finding yet.
             suspect = ""

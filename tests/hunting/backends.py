@@ -66,6 +66,20 @@ def crashing():
     return Faulty(lambda case, call: case.a.ld >= 4096, lambda call: os.kill(os.getpid(), signal.SIGSEGV))
 
 
+class WrongThenSlow(Faulty):
+    def run(self, call):
+        if Path(os.environ["HANGS"]).exists() and call.algorithm.family != "faulty/7":
+            _hang(call)
+        super().run(call)
+        if call.algorithm.family == "faulty/7":
+            Path(os.environ["HANGS"]).touch()
+
+
+def wrong_then_slow():
+    """Wrong on the first data set, and stuck on the second."""
+    return WrongThenSlow(lambda case, call: True, _add_one)
+
+
 def hanging_gpu():
     return Faulty(lambda case, call: True, _hang, gpu=True)
 

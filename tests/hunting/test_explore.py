@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -78,6 +79,18 @@ def test_checking_nothing_is_incomplete(explore, flags):
 
 def test_the_budget_ends_it(explore):
     assert explore("cpu", "--max-time", 1).summary["finished"]
+
+
+def test_a_case_that_outlasts_the_run_keeps_its_findings(explore, tmp_path, monkeypatch):
+    hangs = tmp_path / "hangs"
+    monkeypatch.setenv("HANGS", str(hangs))
+    # The budget runs out when the case is stuck, however slow this machine is.
+    clock = SimpleNamespace(monotonic=lambda: 1000.0 * (hangs.exists() and "hang" in hangs.read_text()))
+    monkeypatch.setattr("conformance.hunting.exploring.time", clock)
+    monkeypatch.setattr("conformance.hunting.exploring._SECONDS_BETWEEN_WRITES", 0.1)
+    ran = explore("wrong_then_slow", "--op", "gemm")
+    assert ran.status == 1
+    assert [group["family"] for group in ran.summary["groups"]] == ["faulty/7"]
 
 
 def test_bad_input(cli, tmp_path):
