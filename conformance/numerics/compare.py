@@ -103,10 +103,13 @@ class Judge:
         # Noise shows that the result was not computed exactly even where it could have been.
         judge = Judge(replace(reference, granule=0.0), self.output, self.inputs) if noisy else self
         for lesser in shortcuts(reference, declared, self.inputs, self.output):
+            transformed = lesser.transform is not Transform.NONE
+            if transformed and not noisy:
+                continue  # a transform's bound would excuse a wrong term as well
             only_truncates = lesser == replace(declared, truncates=True)  # which leaves exact sums exact
             attempt = (self if only_truncates else judge)._within(got, lesser)
-            if lesser.transform is not Transform.NONE and (not noisy or _OVERFLOWS in attempt.observed):
-                continue  # a transform's bound would excuse these as well
+            if transformed and _OVERFLOWS in attempt.observed:
+                continue  # and any NaN
             if attempt.mismatch is None and is_typical_rounding(got, reference, lesser, self.output):
                 return str(lesser)
         return None
