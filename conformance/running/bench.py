@@ -3,7 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
 from conformance.backends.protocol import Algorithm, Backend, Buffer, Call, Lowering
@@ -13,6 +13,8 @@ from conformance.reporting.record import Finding, FindingKind
 from conformance.running.arena import Arena, Workspace
 from conformance.running.datasets import DataSet, digest_of
 from conformance.running.poison import has_own_poison
+
+_MOST_QUICK_ELEMENTS = 1 << 20
 
 
 @dataclass
@@ -53,8 +55,15 @@ class Bench(ABC):
         self.arm(variant)
         return Call(self._lowering.case, algorithm, self.buffers, self._workspace.arm(algorithm.workspace))
 
-    def trial(self, algorithm: Algorithm, variant: int = 0) -> Trial:
+    @property
+    def is_large(self) -> bool:
+        """Whether filling the buffers and judging may take long enough to be mistaken for a hang."""
+        return sum(buffer.tensor.size for buffer in self.buffers.values()) > _MOST_QUICK_ELEMENTS
+
+    def trial(self, algorithm: Algorithm, variant: int, in_library: Callable[[bool], None]) -> Trial:
+        """`in_library` is told when the call starts, and when it has returned."""
         call = self.prepare_call(algorithm, variant)
+        in_library(True)
         started = time.perf_counter()
         try:
             self._backend.run(call)
@@ -62,6 +71,7 @@ class Bench(ABC):
             raise LibraryFailed from error
         if call.seconds is None:
             call.seconds = time.perf_counter() - started
+        in_library(False)
         trial = self.inspect(call)
         trial.findings += self._workspace.damage()
         return trial

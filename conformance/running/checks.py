@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from conformance.backends.memory import OutOfMemory
@@ -151,9 +151,9 @@ class CaseRunner:
             deterministic=algorithm.arithmetic.deterministic,
             workspace=algorithm.workspace,
         )
-        self._listener.begin(check)
+        run = self._begin(bench, algorithm, check)
         try:
-            first = bench.trial(algorithm)
+            first = run(0)
         except LibraryFailed as failure:
             error = _cause(failure)
             if isinstance(error, Unsupported) and (not algorithm.offered or case.header.support is Support.REFUSED):
@@ -163,7 +163,7 @@ class CaseRunner:
         else:
             _describe_trial(check, first, data)
             try:
-                self._repeat(case, bench, first, check)
+                self._repeat(case, run, first, check)
             except (OutOfMemory, MemoryError):
                 if first.findings:  # the case will be tried again, and might then pass
                     check.findings = first.findings
@@ -171,16 +171,28 @@ class CaseRunner:
                 raise
         self._listener.record(check)
 
-    def _repeat(self, case: Case, bench: Bench, first: Trial, check: Check) -> None:
+    def _begin(self, bench: Bench, algorithm: Algorithm, check: Check) -> Callable[[int], Trial]:
+        """Gives the function that runs the check with a variant of the poison.
+
+        A small check is one step, which saves messages. Of a large one only the library's calls are.
+        """
+        if not bench.is_large:
+            self._listener.begin(check)
+            return lambda variant: bench.trial(algorithm, variant, lambda _: None)
+        step = replace(check, findings=[])
+        self._listener.begin(None)
+        return lambda variant: bench.trial(algorithm, variant, lambda now: self._listener.begin(step if now else None))
+
+    def _repeat(self, case: Case, run: Callable[[int], Trial], first: Trial, check: Check) -> None:
         """Runs again to try the other poison, to compare bits, or to see whether a finding comes back."""
         algorithm, trials = first.call.algorithm, [first]
         integers = case.output_dtype.is_integer or case.dtype.is_integer
         try:
             # Two runs that are both exactly right would have the same bits anyway.
             if integers or (algorithm.arithmetic.deterministic and first.evidence is not Evidence.EXACT):
-                trials.append(bench.trial(algorithm, variant=int(integers)))
+                trials.append(run(int(integers)))
             while any(trial.findings for trial in trials) and len(trials) <= _RERUNS:
-                trials.append(bench.trial(algorithm))
+                trials.append(run(0))
         except LibraryFailed as failure:
             message = f"on a second run: {_describe(_cause(failure))}"
             check.findings.append(Finding(FindingKind.EXECUTION_FAILED, message))

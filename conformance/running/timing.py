@@ -72,12 +72,14 @@ class Stopwatch:
     def _time(self, bench: Bench, algorithm: Algorithm, check: Check, request: TimingRequest) -> Timing:
         timing = Timing()
         for _ in range(request.warm_up + request.rounds):
-            self._listener.begin(check)  # the time limit is for one call
             call = bench.prepare_call(algorithm)
+            self._listener.begin(check)  # the time limit is for one call
             call.for_timing = True
             started = time.perf_counter()
             self._backend.run(call)
             on_host = time.perf_counter() - started
+            if bench.is_large:
+                self._listener.begin(None)
             timing.seconds.append(on_host if call.seconds is None else call.seconds)
             timing.on_device &= call.seconds is not None
         del timing.seconds[: request.warm_up]

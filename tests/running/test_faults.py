@@ -1,7 +1,11 @@
 """A fault in the library costs one check, and is put down to its algorithm."""
 
+import time
+
 import pytest
 
+from conformance.backends.memory import HostBlock, HostMemory
+from tests.running.faulty import Faulty, first_time
 from tests.running.rig import Rig
 
 FAULTS = ("segfault", "abort", "lost", "crash-once", "crash-in-prepare", "crash-in-offer", "wrong", "wrong-once")
@@ -92,3 +96,43 @@ def test_memory_that_is_taken_or_was_never_there_is_no_finding(tmp_path):
     rig.mark("mended")
     assert rig.run("--resume")[0] == 3
     assert rig.statuses == {"no-memory": "pass", "vast": "not_run", "after": "pass"}
+
+
+class Slow(Faulty):
+    """Its memory is slow, as it is to a case of many gigabytes, and its calls are not."""
+
+    def __init__(self):
+        super().__init__()
+        self.memory = SlowMemory()
+
+
+class SlowMemory(HostMemory):
+    def allocate(self, size):
+        return (SlowBlock if size > 1 << 20 else HostBlock)(size)
+
+
+class SlowBlock(HostBlock):
+    def read(self, offset, destination):
+        if first_time("slow"):
+            time.sleep(4)
+        super().read(offset, destination)
+
+
+LARGE = {"m": 1100, "n": 1000, "k": 2}
+
+
+def test_the_suites_own_work_on_a_large_case_is_no_hang(tmp_path):
+    rig = Rig(tmp_path, {"id": "large", **LARGE})
+    assert rig.run("--backend", f"{__name__}:Slow", "--case-timeout", 3)[0] == 0
+    assert (tmp_path / "slow").exists()
+
+
+def test_faults_in_a_large_case_are_put_down_to_their_algorithm(tmp_path):
+    rig = Rig(tmp_path, *({"id": fault, **LARGE} for fault in ("hang", "lost", "crash-once")))
+    assert rig.run("--case-timeout", 3)[0] == 1
+    found = {name: only_finding(result) for name, result in rig.results.items()}
+    assert {name: (finding.kind, check.repeatability) for name, (check, finding) in found.items()} == {
+        "hang": ("timeout", ""),
+        "lost": ("crash", "steady"),
+        "crash-once": ("crash", "intermittent"),
+    }
