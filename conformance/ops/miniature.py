@@ -41,8 +41,31 @@ class Fold:
 
     def pattern(self, start: int, stop: int) -> tuple[int, int, int]:
         """Ranges with equal patterns have equal indices: where they start, how long they are, and what they skip."""
-        first, last = (int(self.index(position, position + 1)[0]) for position in (start, stop - 1))
-        return first, stop - start, last
+        return self._at(start), stop - start, self._at(stop - 1)
+
+    def _at(self, position: int) -> int:
+        return position - min(max((position - self.head) // self.period * self.period, 0), self.removed)
+
+    def stretch(self, start: int, stop: int) -> slice:
+        """The part of the small axis that a range reads. The middle of a long range only repeats."""
+        if not self.removed:
+            return slice(start, stop)
+        early = self.index(start, min(stop, max(start, self.head) + self.period))
+        late = self.index(max(start, min(stop, self.head + self.removed + self.period) - self.period), stop)
+        return slice(int(min(early.min(), late.min())), int(max(early.max(), late.max())) + 1)
+
+    def unfold(self, part: Array, axis: int, start: int, stop: int) -> Array:
+        """A range of the whole axis, from its `stretch` of the small one, in a few long copies."""
+        first = self.stretch(start, stop).start
+        begin = min(max(start, self.head), stop)
+        cycles = max(0, min(stop, self.head + self.removed + self.period) - begin) // self.period
+        end = begin + cycles * self.period
+        before, cycle, after = (
+            part.take(self.index(*extent) - first, axis)
+            for extent in ((start, begin), (begin, min(begin + self.period, end)), (end, stop))
+        )
+        repeats = [cycles if one == axis else 1 for one in range(part.ndim)]
+        return np.concatenate([before, np.tile(cycle, repeats), after], axis)
 
 
 #: A tensor's name to a fold for each axis. Tensors that are left out stay whole.

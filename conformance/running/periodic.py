@@ -4,7 +4,6 @@ import itertools
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 import xxhash
@@ -78,20 +77,13 @@ def _chunks(tensor: Tensor, folds: tuple[Fold, ...]) -> Iterator[_Chunk]:
     yield previous
 
 
-@lru_cache(maxsize=8)
-def _lookup(fold: Fold, start: int, stop: int) -> tuple[slice, Array]:
-    """The stretch of the small axis that a range reads, and its indices into that."""
-    index = fold.index(start, stop)
-    return slice(index.min(), index.max() + 1), index - index.min()
-
-
 def _repeated(small: Array, folds: tuple[Fold, ...], chunk: _Chunk, order: tuple[int, ...]) -> Array:
     """The chunk's values with their axes in `order`. Inner axes grow first, so that the last copies are long."""
-    lookups = [_lookup(fold, *extent) for fold, extent in zip(folds, chunk.ranges, strict=True)]
-    values = small[tuple(stretch for stretch, _ in lookups)].transpose(order)
+    values = small[tuple(fold.stretch(*extent) for fold, extent in zip(folds, chunk.ranges, strict=True))]
+    values = values.transpose(order)
     for place_in_order, axis in reversed(list(enumerate(order))):
-        if chunk.ranges[axis][1] - chunk.ranges[axis][0] > 1:
-            values = values.take(lookups[axis][1], place_in_order, mode="clip")
+        if folds[axis].removed:
+            values = folds[axis].unfold(values, place_in_order, *chunk.ranges[axis])
     return values
 
 

@@ -108,3 +108,12 @@ def test_ranges_with_one_pattern_have_the_same_indices():
         for stop in range(start + 1, 61):
             index = fold.index(start, stop)
             assert np.array_equal(seen.setdefault(fold.pattern(start, stop), index), index)
+
+
+@pytest.mark.parametrize("fold", [Fold.of(40, 7, margin=4), Fold.of(40, 3), Fold.of(40, 7, margin=13), Fold()])
+def test_unfolding_gives_every_range_its_indices(fold):
+    small = np.arange(2 * (40 - fold.removed)).reshape(-1, 2)
+    for start in range(40):
+        for stop in range(start + 1, 41):
+            unfolded = fold.unfold(small[fold.stretch(start, stop)], 0, start, stop)
+            np.testing.assert_array_equal(unfolded, small[fold.index(start, stop)])
