@@ -1,4 +1,4 @@
-"""How long it takes to list many cases and to start one, and how that grows.
+"""How long it takes to list many cases and to start one, and how a run grows with its work.
 
     python benchmarks/listing.py [--cases 100000]
 
@@ -57,6 +57,12 @@ CORPORA: dict[str, Callable[[int], Vectors]] = {
     ],
 }
 
+GROWING: dict[str, Callable[[int], Vectors]] = {
+    "2,000 cases": lambda factor: [{**_GEMM, "sweep": {"m": _up_to(40), "n": _up_to(50), "seed": _up_to(factor)}}],
+    "a convolution of 3 million elements": lambda factor: [{**_CONV, "input": {"shape": [20 * factor, 16, 56, 56]}}],
+    "a GEMM of 3 million elements": lambda factor: [{**_GEMM, "batch": 16 * factor, "m": 256, "n": 256, "k": 256}],
+}
+
 
 @dataclass(frozen=True)
 class Cost:
@@ -89,20 +95,36 @@ def list_vectors(vectors: Vectors, folder: Path, count: int) -> Cost:
     return cost
 
 
+def run_vectors(vectors: Vectors, folder: Path) -> Cost:
+    path = folder / "vectors.json"
+    path.write_text(json.dumps({"version": 1, "vectors": vectors}))
+    return measure("run", "--backend", "cpu", "--workers", 1, "--vectors", path, "--report-dir", folder / "report")
+
+
+def print_growth(folder: Path) -> None:
+    """Whole runs on cpu, and the same less the baseline. The memory is that of the largest process."""
+    baseline = run_vectors([_GEMM], folder)
+    for name, corpus in GROWING.items():
+        usual, tenfold = (run_vectors(corpus(factor), folder) for factor in (1, 10))
+        seconds = (tenfold.cpu - baseline.cpu) / (usual.cpu - baseline.cpu)
+        memory = (tenfold.mebibytes - baseline.mebibytes) / (usual.mebibytes - baseline.mebibytes)
+        print(
+            f"{f'run ten times {name}':52}{tenfold}; time x{tenfold.cpu / usual.cpu:.1f} (net x{seconds:.1f}),"
+            f" memory x{tenfold.mebibytes / usual.mebibytes:.1f} (net x{memory:.1f})"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--cases", type=int, default=100_000, help="rounded down to a multiple of 10,000")
     count = max(parser.parse_args().cases // 10_000, 1) * 10_000
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
+        print_growth(folder)  # first, since a child's peak memory starts at this process's own
         baseline = list_vectors([_GEMM], folder, 1)
         print(f"{'baseline: list 1 case':52}{baseline}")
         for name, corpus in CORPORA.items():
-            tenth, whole = (list_vectors(corpus(size), folder, size) for size in (count // 10, count))
-            time_growth = (whole.cpu - baseline.cpu) / max(tenth.cpu - baseline.cpu, 1e-3)
-            memory_growth = (whole.mebibytes - baseline.mebibytes) / max(tenth.mebibytes - baseline.mebibytes, 1)
-            growth = f"over a tenth of them: time x{time_growth:.1f}, memory x{memory_growth:.1f}"
-            print(f"{f'list {count:,}: {name}':52}{whole}; {growth}")
+            print(f"{f'list {count:,}: {name}':52}{list_vectors(corpus(count), folder, count)}")
         shipped = measure("list")
         print(f"{f'list the smoke tier ({len(shipped.lines):,})':52}{shipped}")
         one = measure("run", "--backend", "cpu", "--select", shipped.lines[0], "--report-dir", folder / "report")

@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import torch
+from networks import KINDS, resnet50
 
 from conformance.backends.registry import BackendSpec, create
 from conformance.corpus.loading import cases_of
@@ -20,15 +21,7 @@ from conformance.corpus.writing import write_vectors
 from conformance.reporting.folder import read_report
 from conformance.running.local import run_locally
 
-# Channels, input extent, features, filter extent, stride: every distinct convolution of the network.
-LAYERS = [
-    (3, 224, 64, 7, 2), (64, 56, 64, 1, 1), (64, 56, 64, 3, 1), (64, 56, 256, 1, 1), (256, 56, 64, 1, 1),
-    (256, 56, 128, 1, 1), (128, 56, 128, 3, 2), (128, 28, 512, 1, 1), (256, 56, 512, 1, 2), (512, 28, 128, 1, 1),
-    (128, 28, 128, 3, 1), (512, 28, 256, 1, 1), (256, 28, 256, 3, 2), (256, 14, 1024, 1, 1), (512, 28, 1024, 1, 2),
-    (1024, 14, 256, 1, 1), (256, 14, 256, 3, 1), (1024, 14, 512, 1, 1), (512, 14, 512, 3, 2), (512, 7, 2048, 1, 1),
-    (1024, 14, 2048, 1, 2), (2048, 7, 512, 1, 1), (512, 7, 512, 3, 1),
-]  # fmt: skip
-KINDS = ["forward", "backward_input", "backward_filter"]
+LAYERS = resnet50()
 TYPES = ["float16", "bfloat16", "float32"]
 BATCH = 4
 TARGET = 20
@@ -46,7 +39,7 @@ STAGES = {
 
 
 def vectors():
-    for channels, extent, features, taps, stride in LAYERS:
+    for channels, features, extent, taps, stride, _ in LAYERS:
         yield {
             "id": f"resnet50/{channels}-{extent}-{features}-{taps}-{stride}",
             "op": "conv",
@@ -60,7 +53,7 @@ def vectors():
 
 
 def pytorch_check(layer, kind, dtype):
-    channels, extent, features, taps, stride = layer
+    channels, features, extent, taps, stride, _ = layer
     out = (extent + 2 * (taps // 2) - taps) // stride + 1
     x, w, dy = (BATCH, channels, extent, extent), (features, channels, taps, taps), (BATCH, features, out, out)
     window = {"stride": stride, "padding": taps // 2}
