@@ -48,7 +48,7 @@ def vectors():
             "output": {"layout": "NHWC"},
             "window": {"stride": [stride] * 2, "padding": [[taps // 2] * 2] * 2},
             "runtime_compiled": False,
-            "sweep": {"kind": KINDS, "dtype": TYPES},
+            "sweep": {"kind": list(KINDS), "dtype": TYPES},
         }
 
 

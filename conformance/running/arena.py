@@ -1,5 +1,7 @@
 """Guarded buffers: puts operands in the backend's memory, and sees what an algorithm did to it."""
 
+import ctypes
+
 import numpy as np
 
 from conformance.backends.memory import Block, Memory
@@ -11,6 +13,9 @@ from conformance.ops.tensor import Tensor
 from conformance.reporting.record import Finding, FindingKind
 from conformance.running.placement import Region, Segment, block_size, first_byte, image_size, place
 from conformance.running.poison import GUARD_BYTES, WORKSPACE_BYTE, fill_with_poison, is_poison
+
+_memcmp = ctypes.CDLL(None).memcmp
+_memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 
 
 class Arena:
@@ -31,6 +36,21 @@ class Arena:
         self._written = _merged([r for r in self._regions if any(tensor in case.outputs for tensor in r.tensors)])
         self._variant: int | None = None
         self._intact = False
+        self._in_place = self._results_in_place()
+
+    def _results_in_place(self) -> tuple[list[Array], list[slice]] | None:
+        """If no result has gaps: views of them in the bytes read back, and the stretches around them."""
+        views, edges = [], [0, self._image.size]
+        for name in (tensor.name for tensor in self._case.outputs):
+            region, tensor = self._homes[name]
+            if not tensor.size or tensor.span != tensor.size:
+                return None
+            view, start = self._view(self._seen, name), region.image_start + first_byte(tensor)
+            # A digest depends on the strides, so those of unit axes must be what a copy would have.
+            views.append(np.ndarray(view.shape, view.dtype, self._seen, start, np.empty_like(view).strides))
+            edges += start, start + view.nbytes
+        edges.sort()
+        return views, list(map(slice, edges[::2], edges[1::2]))
 
     def _view(self, image: Array, name: str) -> Array:
         region, tensor = self._homes[name]
@@ -52,9 +72,14 @@ class Arena:
         self._intact = False
 
     def collect(self) -> tuple[list[Array], list[Finding]]:
-        """The logical results, and what was changed outside them."""
+        """The logical results, good until the next call, and what was changed outside them."""
         for segment in self._everything:
             self._block.read(segment.block_start, self._seen[segment.in_image])
+        if self._in_place:
+            views, around = self._in_place
+            self._intact = all(same_bytes(self._seen[stretch], self._image[stretch]) for stretch in around)
+            if self._intact:
+                return list(map(as_stored, self._case.outputs, views)), []
         results = []
         for tensor in self._case.outputs:
             view = self._view(self._seen, tensor.name)
@@ -102,8 +127,9 @@ def stray_write(name: str, count: int, position: int, size: int) -> Finding:
 
 
 def same_bytes(left: Array, right: Array) -> bool:
-    word = np.uint64 if left.size % 8 == 0 else np.uint8
-    return bool((left.view(word) == right.view(word)).all())
+    """NumPy's comparison would also write a result for each element, and read that again."""
+    assert left.nbytes == right.nbytes and left.flags.c_contiguous and right.flags.c_contiguous
+    return not _memcmp(left.ctypes.data, right.ctypes.data, left.nbytes)
 
 
 def _merged(regions: list[Region]) -> list[Segment]:
