@@ -11,7 +11,7 @@ from conformance.reporting.folder import read_report
 from conformance.resources import SHIPPED_EXPECTATIONS
 from tests.support import REPOSITORY
 
-STORED = REPOSITORY / "reports" / "h200-nightly"
+STORED = REPOSITORY / "reports" / "h100-nightly"
 PAGE = (REPOSITORY / "docs" / "defects.md").read_text()
 ON_CUDA = [entry for entry in load_expectations([(SHIPPED_EXPECTATIONS, "shipped")]) if "cuda" in entry.backend]
 
