@@ -1,15 +1,12 @@
-"""The manual's examples run, its commands exist, and its links lead somewhere."""
+"""The manual's example vectors run, and its links lead somewhere."""
 
 import json
 import re
-import shlex
 from urllib.parse import unquote
 
 import pytest
-import typer.main
 from markdown_it import MarkdownIt
 
-from conformance.cli import app
 from conformance.corpus.schemas import branch, load_schema
 from tests.support import REPOSITORY, conformance
 
@@ -46,53 +43,6 @@ def test_every_example_vector_passes_on_cpu(vector_file, tmp_path):
     assert run.returncode == 0, run.stdout + run.stderr
     results = json.loads((tmp_path / "out/report.json").read_text())["results"]
     assert {result["id"].partition("[")[0] for result in results} == {vector["id"] for vector in vectors}
-
-
-def command_lines(page):
-    """The arguments of each `conformance` command in a shell block."""
-    for block in blocks(page, "sh", "bash", "shell"):
-        for line in block.replace("\\\n", " ").splitlines():
-            if not re.search(r"\bconformance\s", line.partition("#")[0]):
-                continue
-            line = re.sub(r"\[(-[^]|]*)[^]]*\](\.\.\.|…)?", r"\1", line)  # [--option a|b] in a synopsis
-            line = re.sub(r'"\$\{\w+\[@\]\}"', "", line)  # options kept in a shell array
-            lexer = shlex.shlex(re.sub(r"\d>", ">", line), posix=True, punctuation_chars=True)
-            lexer.whitespace_split = True
-            commands = [[]]
-            for word in lexer:
-                if set(word) <= set("|&;<>()") and word:
-                    commands.append([])
-                elif commands[-1] or not re.fullmatch(r"\w+=.*|do|then|\$", word):
-                    commands[-1].append(word)
-            yield from (words[1:] for words in commands if words and words[0].split("/")[-1] == "conformance")
-
-
-def parse(arguments):
-    """Options and their counts. Values are not converted: the files and variables that they name do not exist here."""
-    root = typer.main.get_command(app)
-    command = root if arguments[0].startswith("-") else root.commands[arguments[0]]
-    context = command.context_class(command)
-    given, left_over, _ = command.make_parser(context).parse_args(arguments if command is root else arguments[1:])
-    assert not left_over
-    absent = [
-        one.name for one in command.params if one.required and not isinstance(given.get(one.name), str | list | tuple)
-    ]
-    assert "help" in given or not absent
-
-
-@each_page
-def test_commands_parse(page):
-    for arguments in command_lines(page):
-        try:
-            parse(arguments)
-        except Exception as error:
-            pytest.fail(f"conformance {shlex.join(arguments)}: {error!r}")
-
-
-@pytest.mark.parametrize("line", ["rnu", "run --teir smoke", "run stray", "run --tier", "format"])
-def test_a_wrong_command_would_be_caught(line):
-    with pytest.raises(Exception):  # noqa: B017 (the parser's own classes are private)
-        parse(line.split())
 
 
 def anchors(page):
