@@ -33,7 +33,7 @@ FLAGS = {
     "compare_on_host": Flag("Read every byte back from the GPU, and let it compare nothing. Slower."),
     "resume": Flag("Finish the run in the report folder."),
     "workers": Flag("Processes that share the device. Default: one for each core, up to 16.", "N", int),
-    "worker_memory": Flag("Host memory that the workers may hold between cases. Default: 32.", "GIB", float),
+    "worker_memory": Flag("Host memory that the workers may hold between cases. Default: 15.", "GIB", float),
     "device": Flag("CUDA's index of the GPU to test. Default: 0.", "N", int),
     "cudnn_dir": Flag("Load cuDNN from this folder, and nowhere else.", "DIR", Path),
     "cublas_dir": Flag("Load cuBLAS from this folder, and nowhere else.", "DIR", Path),

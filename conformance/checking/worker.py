@@ -8,6 +8,7 @@ import faulthandler
 import os
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable, Set
 from contextlib import suppress
@@ -28,6 +29,7 @@ from conformance.ops.case import Case
 from conformance.results.record import Check, Status
 
 _PR_SET_PDEATHSIG = 1
+_SECONDS_BETWEEN_TRIMS = 10.0
 
 
 class _Sender:
@@ -55,6 +57,19 @@ class _Sender:
             self.begin(None)
 
 
+class _Heap:
+    """glibc keeps freed memory that lies below anything still in use, such as a kernel that was loaded later."""
+
+    def __init__(self) -> None:
+        self._trim, self._trimmed = getattr(ctypes.CDLL(None), "malloc_trim", None), time.monotonic()
+
+    def trim(self) -> None:
+        """Not after every case, since the next would have to fault the pages in again."""
+        if self._trim and time.monotonic() - self._trimmed > _SECONDS_BETWEEN_TRIMS:
+            self._trim(0)
+            self._trimmed = time.monotonic()
+
+
 def serve(connection: Connection) -> None:
     sender = _Sender(connection)
     spec, settings = connection.recv()
@@ -68,7 +83,7 @@ def serve(connection: Connection) -> None:
     sender.send("ready", ready)
     listener = Listener(sender.begin, sender.record)
     runner, stopwatch = CaseRunner(backend, settings, listener), Stopwatch(backend, settings, listener)
-    survey = partial(run_survey, backend, settings, listener)
+    survey, heap = partial(run_survey, backend, settings, listener), _Heap()
 
     def next_request() -> Any:
         while isinstance(request := connection.recv(), Probe):
@@ -86,7 +101,9 @@ def serve(connection: Connection) -> None:
             done.wait()
             sender.send("end", outcome)
         else:
-            sender.send("end", _checked(backend, runner, survey, *request))
+            outcome = _checked(backend, runner, survey, *request)
+            heap.trim()
+            sender.send("end", outcome)
 
     try:
         request = next_request()

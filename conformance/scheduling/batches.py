@@ -1,41 +1,83 @@
-"""The order in which a run's cases are handed to its workers."""
+"""Which cases each worker of a run gets, and in which order.
+
+Surveys and compiling keep the cores busy, while the many small cases of the largest operations keep the GPU busy. So
+each of the three has a third of the workers from the start, and neither the cores nor the GPU wait for the other.
+"""
 
 import itertools
 import threading
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
+from enum import Enum, auto
 
 from conformance.ops.case import Case
 
 _LONGEST_BATCH = 8
-# A survey loads thousands of kernels, which is several times slower when every process does it at once.
-_SHARE_FOR_SURVEYS = 0.45
+
+_Group = deque[list[Case]]
+
+
+class _Queue(Enum):
+    #: The longest first, to leave no tail.
+    SURVEYS = auto()
+    #: The largest operations first. A worker keeps a group to itself, so no other loads its kernels.
+    COMMON = auto()
+    #: The smallest operations first. They have the slowest cases, as their kernels are compiled at run time.
+    RARE = auto()
+
+
+def kernel_group(case: Case) -> tuple[str, ...]:
+    """Cases of different groups have few kernels in common."""
+    return (case.id,) if _is_survey(case) else (case.op, case.dtype, case.header.document.get("kind", ""))
 
 
 class Batches:
     """Safe from any thread."""
 
-    def __init__(self, cases: Sequence[Case], workers: int) -> None:
-        # A survey is long and shares nothing, so it is a batch by itself, and the longest go first to leave no tail.
+    def __init__(self, cases: Sequence[Case]) -> None:
         self._surveys = deque(
             sorted(filter(_is_survey, cases), key=lambda one: -one.header.document["survey"]["count"])
         )
-        # An operation with few cases has the slowest, as its kernels are compiled at run time. They go first too.
-        others = list(itertools.filterfalse(_is_survey, cases))
-        counts = Counter(case.op for case in others)
-        self._others = deque(_alike(sorted(others, key=lambda case: (counts[case.op], case.op))))
-        self._most_surveys = max(1, int(workers * _SHARE_FOR_SURVEYS))
-        self._surveying: set[int] = set()
+        groups: dict[tuple[str, ...], list[Case]] = {}
+        for case in itertools.filterfalse(_is_survey, cases):
+            groups.setdefault(kernel_group(case), []).append(case)
+        counts = Counter(case.op for group in groups.values() for case in group)
+        in_order = sorted(groups.values(), key=lambda group: (counts[group[0].op], group[0].op, len(group)))
+        #: Those that no worker has to itself, from rare to common.
+        self._groups = deque(deque(_alike(group)) for group in in_order)
+        #: By thread.
+        self._queues: dict[int, _Queue] = {}
+        self._own: dict[int, _Group] = {}
         self._lock = threading.Lock()
 
     def take(self) -> list[Case]:
         """The next cases for the calling thread, which has finished its last. Empty if none are left."""
+        worker = threading.get_ident()
         with self._lock:
-            self._surveying.discard(threading.get_ident())
-            if self._surveys and (len(self._surveying) < self._most_surveys or not self._others):
-                self._surveying.add(threading.get_ident())
-                return [self._surveys.popleft()]
-            return self._others.popleft() if self._others else []
+            if not self._own.get(worker):
+                queue = self._join_a_queue(worker)
+                if queue is _Queue.SURVEYS:
+                    return [self._surveys.popleft()]
+                if queue is _Queue.RARE:
+                    batch = self._groups[0].popleft()
+                    if not self._groups[0]:
+                        self._groups.popleft()
+                    return batch
+                self._own[worker] = self._groups.pop() if queue else self._most_in_need_of_help()
+            return self._own[worker].popleft() if self._own[worker] else []
+
+    def _join_a_queue(self, worker: int) -> _Queue | None:
+        """The one with the fewest workers, of those that have cases."""
+        last = self._queues.pop(worker, None)
+        sizes = Counter(self._queues.values())
+        waiting = [queue for queue in _Queue if (self._surveys if queue is _Queue.SURVEYS else self._groups)]
+        if queue := min(waiting, key=lambda one: (sizes[one], one is not last), default=None):
+            self._queues[worker] = queue
+        return queue
+
+    def _most_in_need_of_help(self) -> _Group:
+        workers = Counter(map(id, self._own.values()))
+        return max(self._own.values(), key=lambda group: len(group) / workers[id(group)], default=deque())
 
 
 def _is_survey(case: Case) -> bool:
@@ -44,6 +86,6 @@ def _is_survey(case: Case) -> bool:
 
 def _alike(cases: Iterable[Case]) -> Iterable[list[Case]]:
     """Neighbours with one definition go to one worker, which then runs the oracle once."""
-    for _, group in itertools.groupby(cases, key=lambda case: (case.op, case.dtype, case.definition())):
+    for _, group in itertools.groupby(cases, key=lambda case: case.definition()):
         alike = list(group)
         yield from (alike[at : at + _LONGEST_BATCH] for at in range(0, len(alike), _LONGEST_BATCH))

@@ -13,6 +13,7 @@ from conformance.errors import ConformanceError, NoUsableDevice
 from conformance.host_memory import available_bytes
 from conformance.ops.case import Case
 from conformance.results.record import CaseResult, Status
+from conformance.scheduling.batches import kernel_group
 from conformance.scheduling.memory_limit import BYTES_A_WORKER, MOST_WORKERS, MemoryLimit, default_limit
 from conformance.scheduling.options import RunOptions
 from conformance.scheduling.spares import MOST_SPARES, Spares
@@ -102,7 +103,7 @@ class Pool:
             min(_HOST_BUDGET, available_bytes() // 2),
             max(1, first.free_memory - workers * BYTES_A_WORKER // 2),
         )
-        self._memory_limit = MemoryLimit(self._host_limit(workers), first, self._spares)
+        self._memory_limit = MemoryLimit(self._host_limit(workers), workers, first, self._spares)
         self._most_spares = min(MOST_SPARES, usable_cores(), first.free_memory // _DEVICE_BYTES_A_SPARE)
 
     def _host_limit(self, workers: int) -> float:
@@ -163,8 +164,7 @@ class Pool:
 
     def _run(self, supervisor: Supervisor, case: Case) -> CaseResult:
         if not self._mixes_operations:  # a fresh start gains nothing if the earlier operation comes straight back
-            # No later case needs the thousands of kernels that a survey loads.
-            self._memory_limit.note_operation(supervisor, case.id if "survey" in case.header.document else case.op)
+            self._memory_limit.turn_to(supervisor, kernel_group(case))
         footprint = footprint_of(case)
         try:
             with self._budget.holding(footprint.host, footprint.device):

@@ -60,7 +60,7 @@ class Scheduler:
         pending = [case for case in cases if not self._recorder.has_finished(case.id)]
         self._waiting = {case.id for case in pending}
         self._started = True
-        self._batches = Batches(pending, pool.workers)
+        self._batches = Batches(pending)
         pool.start(self._next_task, self.abandon)
 
     def _next_task(self) -> Task | None:

@@ -150,7 +150,8 @@ class Supervisor:
         self.spares.trim()
 
     def resident_bytes(self) -> int:
-        return self._worker.resident_bytes() if self._worker else 0
+        """From any thread."""
+        return worker.resident_bytes() if (worker := self._worker) else 0
 
     def run(self, case: Case) -> CaseResult:
         """Raises Stopped or RunBroken."""

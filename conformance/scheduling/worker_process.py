@@ -70,6 +70,7 @@ class WorkerProcess:
             start_new_session=True,  # Ctrl-C is for the supervisor, or it would read as a crash
         ).result()
         theirs.close()
+        self._watched = psutil.Process(self._process.pid)
         self._readable = select.poll()  # Connection.poll would build one for each message
         self._readable.register(self._connection, select.POLLIN)
         with suppress(WorkerLost):  # waiting for it will tell
@@ -129,7 +130,7 @@ class WorkerProcess:
     def resident_bytes(self) -> int:
         """Without the pages of files, which the workers share."""
         try:
-            memory = psutil.Process(self._process.pid).memory_info()
+            memory = self._watched.memory_info()
         except psutil.Error:
             return 0
         return int(memory.rss - getattr(memory, "shared", 0))
