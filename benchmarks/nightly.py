@@ -5,6 +5,7 @@ Usage: python benchmarks/nightly.py REPORT_DIR [FLAGS of conformance run]
 
 import contextlib
 import json
+import re
 import subprocess
 import sys
 import time
@@ -19,13 +20,14 @@ SAMPLING_SECONDS = 0.5
 
 
 def memory_of(process):
-    """Proportional set size: the workers share the libraries' pages, which count once."""
-    total = 0
+    """Each process's own pages, and once those of files, which they share. Reading their maps would stall them."""
+    own, files = 0, 0
     with contextlib.suppress(psutil.Error):
         for member in [process, *process.children(recursive=True)]:
-            with contextlib.suppress(psutil.Error):
-                total += member.memory_full_info().pss
-    return total
+            with contextlib.suppress(OSError, KeyError):
+                sizes = dict(re.findall(r"Rss(\w+):\s+(\d+) kB", Path(f"/proc/{member.pid}/status").read_text()))
+                own, files = own + int(sizes["Anon"]) + int(sizes["Shmem"]), max(files, int(sizes["File"]))
+    return 1024 * (own + files)
 
 
 def print_headroom(report):

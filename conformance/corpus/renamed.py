@@ -5,6 +5,7 @@ _FORMER_STARTS = {"cudnn_graph/forward_fusion/": "cudnn_graph/forward_activation
 
 #: The released digests of cases that have since been corrected.
 FORMER_DIGESTS = {
+    "gemm/defects/more-splits-than-terms": "a8f3c70ebc5f1698",
     "gemm/defects/misaligned-int8-refusal[a.offset=0]": "12636ee04eb1bea2",
     "gemm/defects/misaligned-int8-refusal[a.offset=1]": "78b8e21cdfbad5b2",
 }

@@ -55,7 +55,7 @@ def plausible(reference: SumOfProducts, miss: Miss) -> Iterator[tuple[Arithmetic
             continue  # the worst case of a long sum in 14 bits would excuse even zeros
         if not noisy and _has_exact_argument(reference, lesser):
             continue
-        if _is_typical_rounding(errors(), reference, lesser):
+        if _is_typical_rounding(errors(), miss.count, reference, lesser):
             if has_lost_a_term():
                 return
             only_truncates = lesser == replace(miss.declared, truncates=True)  # which leaves exact sums exact
@@ -64,13 +64,19 @@ def plausible(reference: SumOfProducts, miss: Miss) -> Iterator[tuple[Arithmetic
 
 def _known(reference: SumOfProducts, declared: Arithmetic, inputs: DType, output: DType) -> Iterator[Arithmetic]:
     """The lesser arithmetics that libraries are known to use, mildest first."""
-    if inputs.is_integer or declared.transform is not Transform.NONE:
-        return  # a transform magnifies a narrow type's error until it explains anything
+    if inputs.is_integer:
+        return
+    narrow_sums = []
+    if output.precision.bits < declared.narrowest_sum.bits and not output.is_float8:  # that would explain anything
+        narrow_sums = [replace(declared, truncates=True, partial_sums=output.precision, transform=Transform.NONE)]
+    if declared.transform is not Transform.NONE:
+        # A transform would magnify a narrow type's error until it explained anything. Its result may be rounded twice.
+        yield from narrow_sums
+        return
     if not declared.truncates:
         yield replace(declared, truncates=True)
     yield from (replace(declared, transform=transform) for transform in reference.transforms)
-    if output.precision.bits < declared.narrowest_sum.bits and not output.is_float8:  # that would explain anything
-        yield replace(declared, truncates=True, partial_sums=output.precision)
+    yield from narrow_sums
     if declared.inner_terms:  # fast accumulation, although it was not asked for
         yield replace(declared, truncates=True, inner_terms=0)
     if inputs.precision is FLOAT32 and declared.inputs is None:
@@ -147,7 +153,7 @@ class _Errors(NamedTuple):
             return _Errors(error, half_ulp, excess, size + reference.scale / max(reference.terms, 1))
 
 
-def _is_typical_rounding(errors: _Errors, reference: SumOfProducts, lesser: Arithmetic) -> bool:
+def _is_typical_rounding(errors: _Errors, wrong: int, reference: SumOfProducts, lesser: Arithmetic) -> bool:
     """A worst-case bound admits nearly anything on a long sum; the typical error does not."""
     narrowest = min(lesser.narrowest_sum, lesser.inputs or FLOAT64, key=lambda precision: precision.bits)
     once = narrowest.unit_roundoff * TRANSFORM_GAIN.get(lesser.transform, 1.0)
@@ -171,7 +177,9 @@ def _is_typical_rounding(errors: _Errors, reference: SumOfProducts, lesser: Arit
         if lone.size >= _FEWEST_TO_TELL and np.count_nonzero(lone) == 1 and lone.max() > 1:
             return False
         # Few elements are off if only the sums at the seams of tiles are split, or if most partial sums are exact.
-        off = np.count_nonzero(lone > _SIMILAR * lone.max(initial=0))
+        # A tie that went the other way has no excess, and yet shows that the largest error is not alone.
+        ties = wrong - np.count_nonzero(excess)
+        off = np.count_nonzero(lone > _SIMILAR * lone.max(initial=0)) + max(ties, 0)
         if off > 1 and (lone if off >= _FEWEST_TO_TELL else in_units_of(1)).max() <= 1:
             return True
         rounds = size > 2 * reference.granule * 2.0**narrowest.bits

@@ -214,14 +214,24 @@ def test_a_second_rounding_at_the_seams_of_tiles_is_imprecise():
     assert kinds(run(vector, Altered(product=product))) == {"undeclared_precision"}
 
 
-def test_narrow_partial_sums_that_are_mostly_exact_are_imprecise():
+@pytest.mark.parametrize("step", [384, 120, 104])  # after the short ones, nearly all that is off is a tie
+def test_narrow_partial_sums_that_are_mostly_exact_are_imprecise(step):
     def product(case, left, right):
-        parts = (plain_product(case, left[..., at : at + 384], right[:, at : at + 384]) for at in range(0, 4704, 384))
+        cuts = (slice(at, at + step) for at in range(0, 72 * 81, step))
+        parts = (plain_product(case, left[..., cut], right[:, cut]) for cut in cuts)
         return sum(summation.to_nearest(part, BFLOAT16) for part in parts)
 
-    vector = conv("bfloat16", (24, 280, 14, 14), (298, 280, 1, 1), {"padding": [[0, 0]] * 2}, kind="backward_filter")
-    vector |= {"data": "dense", "periodic_above": 1 << 21}
+    vector = conv("bfloat16", (72, 384, 9, 9), (252, 384, 1, 1), {"padding": [[0, 0]] * 2}, kind="backward_filter")
+    vector |= {"data": "dense", "periodic_above": 1 << 19}
     assert kinds(run(vector, Altered(product=product))) == {"undeclared_precision"}
+
+
+def test_a_transform_that_rounds_before_beta_is_imprecise_and_one_that_drops_a_term_is_wrong():
+    vector = conv("float16", (2, 4, 9, 9), (8, 4, 3, 3), alpha=-0.5, beta=1, data="normal")
+    fft = Arithmetic(FLOAT32, transform=Transform.FFT)
+    rounded = Altered(fft, product=lambda *operands: summation.to_nearest(plain_product(*operands), FLOAT16))
+    assert kinds(run(vector, rounded)) == {"undeclared_precision"}
+    assert kinds(run(vector, Altered(fft, product=without_term(5)))) == {"wrong_value"}
 
 
 def test_narrow_partial_sums_that_all_round_one_way_are_imprecise():

@@ -150,6 +150,31 @@ def test_an_intermittent_defect_may_hit_another_case(sign, kind, entry, status):
     assert sign([default()], [hit]).status == (1 if kind == WRONG else 3)
 
 
+def test_bits_that_vary_may_move_from_a_default_algorithm_to_another(sign):
+    hit = chosen("nondeterministic", waiver="bare", repeatability="intermittent")
+    assert sign([flickering("nondeterministic", waiver="bare"), chosen()], [default(), hit]).status == 0
+
+
+def test_a_listed_defect_of_a_chosen_algorithm_may_spoil_another_output(sign):
+    def spoiling(*outputs, waiver="bare"):
+        made = chosen(*[WRONG] * len(outputs), waiver=waiver)
+        for finding, output in zip(made.findings, outputs, strict=True):
+            finding.output = output
+        return [default(), made]
+
+    assert sign(spoiling("output"), spoiling("output", "stats")).status == 0
+    assert sign(spoiling("output", waiver="other"), spoiling("stats")).status == 3
+
+
+def test_every_cause_of_a_rejection_is_named(sign):
+    names = [f"cause-{number}" for number in range(9)]
+    wrong = [default(WRONG, name=f"api{name}/1", waiver=name) for name in names]
+    runs = (sign.run_of(one, expectations=list(map(waiver, names))) for one in ([default()], [default(), *wrong]))
+    lines = sign(*runs).out.splitlines()
+    for label in ("worse", "rejected"):
+        assert all(any(name in line for line in lines if line.startswith(label)) for name in names)
+
+
 def test_a_case_is_not_lost_with_the_engine_that_its_vector_names(sign, vector_file, tmp_path):
     pinned = vector_file(GEMM | {"id": "pinned", "algorithms": ["cpu/withdrawn"]}, name="pinned.json")
     command("run", "--backend", "cpu", "--vectors", pinned, "--workers", 1, "--report-dir", tmp_path / "pinned")

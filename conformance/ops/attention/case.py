@@ -251,6 +251,7 @@ class AttentionCase(Case):
             "packed": self.packed,
             "page_size": self.page_size,
             "query_has_gaps": stored[0].span > stored[0].size,
+            "keys_have_gaps": any(tensor.span > tensor.size for tensor in stored[1:3]),
             "sweeps_knobs": self.header.runtime_compiled and self.header.algorithms != ("default",),
             "batch_or_heads": max(self.batch, self.heads),
             "keys_mod_128": self.keys % 128,

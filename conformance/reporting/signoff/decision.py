@@ -17,7 +17,7 @@ from conformance.results.record import CaseResult, Verdict
 from conformance.results.report import Report
 from conformance.wording import counted, some_of
 
-_CAUSES_NAMED = 6
+_CAUSES_NAMED, _FURTHER_CAUSES_NAMED = 6, 12
 
 
 class Decision(StrEnum):
@@ -74,7 +74,8 @@ class SignOff:
             for harm in harms[:_CAUSES_NAMED]
         ]
         if rest := harms[_CAUSES_NAMED:]:
-            reasons.append(f"default callers newly get the findings of {counted(len(rest), 'more cause')}")
+            names = some_of([name_of(harm) for harm in rest], _FURTHER_CAUSES_NAMED)
+            reasons.append(f"default callers newly get the findings of {counted(len(rest), 'more cause')}: {names}")
         if failed := self.verification.failed:
             before = {result.id for result in self.old.results if result.status.is_failure}.intersection(failed)
             too = f" ({len(before):,} in the baseline too)" * bool(before)

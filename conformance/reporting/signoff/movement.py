@@ -48,6 +48,7 @@ def movement(old: Report, new: Report) -> Movement:
     old_findings = occurrences_in(old.results)
     old_waivers = {one.finding.waiver for one in old_findings} - {""}
     unsteady = {_defect(one) for one in old_findings if one.finding.waiver and one.check.is_intermittent}
+    unsteady_waivers = {waiver for waiver, *_ in unsteady}
     entries = {one["id"]: one for one in (*old.expectations, *new.expectations)}
     same_recipes = old.run.get("recipe_version") == new.run.get("recipe_version")
     for after in new.results:
@@ -61,11 +62,12 @@ def movement(old: Report, new: Report) -> Movement:
             same = counterparts[one.check.step]
             regressed = bool(same) and all(_was_better(check, one) for check in same)
             for_default = one.is_default and _is_new_for_default_callers(one, before, was, regressed, entries)
+            # Such a defect hits other checks in each run, so a pass in the baseline was chance. Only a wrong result
+            # could be a second fault under the same waiver.
             if _defect(one) in unsteady:
-                # It hits other checks in each run, so a pass in the baseline was chance. Only a wrong result could
-                # be a second fault under the same waiver.
-                regressed = (regressed or for_default) and one.finding.kind is not FindingKind.NONDETERMINISTIC
-                for_default = False
+                regressed, for_default = regressed or for_default, False
+            if one.finding.kind is FindingKind.NONDETERMINISTIC and one.finding.waiver in unsteady_waivers:
+                regressed = False
             moved.new_for_default += [one] * for_default
             moved.regressed += [one] * regressed
             familiar = one.finding.waiver in old_waivers or any(_same_in_engine(one, other) for other in was)
@@ -159,6 +161,8 @@ def _same_in_engine(now: Occurrence, was: Occurrence) -> bool:
 def _was_better(before: Check, now: Occurrence) -> bool:
     """It passed, or had only milder findings."""
     findings = about(now.finding.output, before.findings)
+    if not now.is_default and now.finding.waiver:  # the outputs that a defect spoils may differ from run to run
+        findings = [one for one in before.findings if one in findings or one.waiver == now.finding.waiver]
     if not findings:
         return _judged(before, now.finding.output)
     was = [Occurrence(now.result, before, finding) for finding in findings]

@@ -12,7 +12,7 @@ from conformance.reporting.vocabulary import EFFECTS
 from conformance.wording import counted, markdown_text, one_line, sentence
 
 HTML, MARKDOWN = "signoff.html", "signoff.md"
-_IN_THE_TERMINAL = 4
+_IN_THE_TERMINAL, _ONLY_NAMED = 4, 8
 
 
 def clear_pages(folder: Path) -> None:
@@ -38,7 +38,8 @@ def as_lines(content: Content) -> list[str]:
     for label, causes in (("worse", content.worse), ("fixed", content.fixed)):
         lines += [f"{label}: {row.name}: {row.extent}" for row in causes.rows[:_IN_THE_TERMINAL]]
         if (more := len(causes.rows) + causes.left_out - _IN_THE_TERMINAL) > 0:
-            lines.append(f"{label}: {counted(more, 'more cause')}")
+            names = [row.name for row in causes.rows[_IN_THE_TERMINAL:]][:_ONLY_NAMED]
+            lines.append(f"{label}: {counted(more, 'more cause')}: {', '.join(names)}{', ...' * (more > len(names))}")
     lines += [content.reaching.gist, content.bits[0], *[f"your workload: {content.workload}"] * bool(content.workload)]
     lines += [f"note: {note}" for note in content.notes]
     for label, reasons in (("missing", content.gaps), ("rejected", content.rejections)):

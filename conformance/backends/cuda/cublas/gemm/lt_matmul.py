@@ -22,6 +22,7 @@ from conformance.backends.cuda.cublas.matmul import Layout, Matmul, MatmulCall, 
 from conformance.backends.cuda.cublas.pointer_arrays import pointers
 from conformance.backends.lowering.gemm_call import without_conjugation
 from conformance.backends.protocol import Algorithm, Lowering, Offer, Ranked, Unsupported
+from conformance.corpus.selection import matches
 from conformance.ops.fields import Placement
 from conformance.ops.gemm.case import GemmCase
 from conformance.ops.gemm.matrices import Matrix
@@ -55,10 +56,18 @@ def offer(device: "Device", case: GemmCase) -> Offer:
     # cublasLtMatmulAlgoCheck lets through some pairs of scale modes that the manual and the heuristic refuse.
     is_sampled = case.header.algorithms != ("default",) and has_documented_scales(case)
     found = _runner(device, case).offer(start if is_sampled else None)
+    found = replace(found, algorithms=[one for one in found.algorithms if one.offered or is_safe(one.name, case)])
     if case.dtype.is_integer and min(tensor.alignment for tensor in (case.a, case.b, case.c, case.d)) < _INT8_ALIGNMENT:
         # The manual promises nothing for such pointers, so an algorithm may go back on its offer.
         return replace(found, algorithms=[replace(one, offered=False) for one in found.algorithms])
     return found
+
+
+def is_safe(sampled: str, case: GemmCase) -> bool:
+    """With more splits than terms, Hopper's kernels are wrong and one has hung. A vector must ask for those."""
+    name = LtName.parse(sampled)
+    is_hazard = name.stages.endswith("AUTO") and name.split > max(case.k, 1)
+    return not is_hazard or matches(sampled, [glob for glob in case.header.algorithms if "/split=" in glob])
 
 
 def ranking(device: "Device", case: GemmCase) -> Iterator[Ranked]:
