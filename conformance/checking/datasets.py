@@ -25,6 +25,7 @@ GIVEN_VALUES = "values"
 # Neighbouring cases have one definition, so an earlier one rarely comes back to the same worker.
 _CACHE_BYTES, _EARLIER_DEFINITIONS_BYTES = 192 << 20, 16 << 20
 _REDRAWS = 8
+_TINY = 64  # only so few elements are all zeros by bad luck
 
 
 @dataclass
@@ -110,8 +111,13 @@ def build(case: Case, name: str, seed: int, periods: Periods | None = None) -> D
             operands = {one: made_periodic(values, periods.get(one, ())) for one, values in operands.items()}
         references = case.reference(operands)
         vacuous = {} if "expected" in case.header.document else _vacuous_outputs(references, generated)
-        if len(vacuous) < len(references) or not generated or case.outputs[0].size > 64:
-            break  # only a tiny result is all zeros by bad luck
+        unlucky = [output for output in vacuous if generated and references[output].value.size <= _TINY]
+        if len(vacuous) < len(references) and not case.features:
+            # The first release's data must not change, and it let the other outputs vouch for the check.
+            vacuous = {output: reason for output, reason in vacuous.items() if output not in unlucky}
+            break
+        if not unlucky:
+            break
     if generated and (reason := case.vacuity(name)):
         vacuous = dict.fromkeys(references, reason)
     hold_to_expected(case, references)

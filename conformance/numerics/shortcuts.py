@@ -180,7 +180,7 @@ def _is_typical_rounding(errors: _Errors, wrong: int, reference: SumOfProducts, 
         # A tie that went the other way has no excess, and yet shows that the largest error is not alone.
         ties = wrong - np.count_nonzero(excess)
         off = np.count_nonzero(lone > _SIMILAR * lone.max(initial=0)) + max(ties, 0)
-        if off > 1 and (lone if off >= _FEWEST_TO_TELL else in_units_of(1)).max() <= 1:
+        if off and (lone if off >= _FEWEST_TO_TELL else in_units_of(1)).max() <= 1:
             return True
         rounds = size > 2 * reference.granule * 2.0**narrowest.bits
         rounds = (rounds | (lesser.transform is not Transform.NONE)) & (reference.scale > 0)

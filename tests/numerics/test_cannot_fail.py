@@ -234,6 +234,27 @@ def test_a_transform_that_rounds_before_beta_is_imprecise_and_one_that_drops_a_t
     assert kinds(run(vector, Altered(fft, product=without_term(5)))) == {"wrong_value"}
 
 
+@pytest.mark.parametrize(("error", "kind"), [(1, "undeclared_precision"), (8, "wrong_value")])
+def test_a_lone_error_of_one_rounding_may_be_a_partial_sum(error, kind):
+    def spoil(result):
+        at = np.unravel_index(np.argmax((widen(result) > 128) & (widen(result) < 200)), result.shape)
+        result[at] += error
+
+    assert kinds(run(gemm("bfloat16", 48, 48, 4000, data="dense"), Altered(alter=spoil))) == {kind}
+
+
+@pytest.mark.parametrize(
+    "vector",
+    [
+        gemm("float16", 1, 2, 64, alpha=-1, beta=1, bias={}, epilogue="relu", aux={"ld": 128}, data="exact"),
+        {"op": "reduce", "dtype": "float32", "input": {"shape": [2]}, "axes": [0], "reducer": ["max", "sum"]}
+        | {"data": "exact"},
+    ],
+)
+def test_no_seed_leaves_a_tiny_second_output_vacuous(vector):
+    assert {run(vector | {"seed": seed}).status for seed in range(30)} == {"pass"}
+
+
 def test_narrow_partial_sums_that_all_round_one_way_are_imprecise():
     window = {"padding": [[0, 0]] * 2, "stride": [1, 3]}
     vector = conv("bfloat16", (1, 6, 1, 196608), (4, 3, 1, 2), window, kind="backward_filter", groups=2)

@@ -346,6 +346,7 @@ class ConvCase(PlannedCase):
             "spatial_axes": len(self.window),
             "batch": self.input.shape[0],
             "channels": self.input.shape[1],
+            "group_channels": self.filter.shape[1],
             "features": self.filter.shape[0],
             "terms": self.terms,
             "asymmetric_padding": self.has_asymmetric_padding,
