@@ -178,7 +178,7 @@ def _is_typical_rounding(errors: _Errors, wrong: int, reference: SumOfProducts, 
             return False
         # Few elements are off if only the sums at the seams of tiles are split, or if most partial sums are exact.
         # A tie that went the other way has no excess, and yet shows that the largest error is not alone.
-        ties = wrong - np.count_nonzero(excess)
+        ties = wrong - int(np.count_nonzero(excess))
         off = np.count_nonzero(lone > _SIMILAR * lone.max(initial=0)) + max(ties, 0)
         if off and (lone if off >= _FEWEST_TO_TELL else in_units_of(1)).max() <= 1:
             return True
