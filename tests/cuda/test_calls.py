@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from conformance.backends.cuda.cublas.lt_names import LtName
 from conformance.results.folder import read_report
 from tests.ops.random_vectors import CONV_TYPES, GEMM_TYPES, KINDS, conv_vector, gemm_vector
 
@@ -68,6 +69,17 @@ def test_scalars_are_passed_where_the_vector_places_them(simulate):
             assert json.loads(check.notes[-1])["on_device"] == ("device" in (alpha, beta))
             staged = [f"{'alpha' if alpha == 'host' else 'beta'} staged on the device"] * (alpha != beta)
             assert list(check.notes[:-1]) == staged
+
+
+def test_more_splits_than_terms_run_only_where_the_vector_names_them(simulate):
+    """One such call has hung a GPU."""
+    sizes = {"api": "cublaslt", "k": 3, "sweep": {"m": {"from": 1, "to": 20}}}
+    vectors = named([GEMM | sizes | {"algorithms": [glob]} for glob in ("cublaslt/66/*", "cublaslt/66/*/split=*")])
+    splits = {"case/0": set(), "case/1": set()}
+    for case, checks in checks_of(simulate(vectors, "tests.cuda.simulated.splitting:SplittingBackend")).items():
+        splits[case[:6]] |= {LtName.parse(name).split for name in checks}
+    assert splits["case/0"] == {1, 2, 3}
+    assert max(splits["case/1"]) == 16
 
 
 LT = "cublaslt/0/tile=UNDEFINED/stages=UNDEFINED/split=0"

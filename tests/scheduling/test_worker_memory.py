@@ -1,5 +1,6 @@
 """Workers whose library never gives memory back are kept within --worker-memory."""
 
+import itertools
 import os
 
 import psutil
@@ -56,6 +57,12 @@ def test_a_worker_starts_afresh_only_when_an_earlier_operation_takes_it_over_the
     log = run(tmp_path, [gemms(3), transposes], 1, "--workers", 1, "--worker-memory", limit)
     assert len(log) == 5
     assert len({pid for _, pid, _ in log}) == processes
+
+
+def test_a_worker_that_holds_more_than_its_share_starts_afresh_once_for_each_type(tmp_path):
+    mixed = gemms(3) | {"sweep": {"k": [1, 2, 3], "dtype": ["float32", "float64"]}}
+    pids = [pid for _, pid, _ in run(tmp_path, [mixed], 1, "--workers", 1, "--worker-memory", 0.2)]
+    assert [len(list(same)) for _, same in itertools.groupby(pids)] == [3, 3]
 
 
 @pytest.mark.parametrize(("limit", "starters", "left"), [(0.001, 1, 1), (0.3, 3, 1), (0.55, 3, 2), (2, 3, 3)])
