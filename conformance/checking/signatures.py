@@ -17,6 +17,7 @@ from conformance.numerics.compare import Judge
 from conformance.numerics.dtypes import Array, widen
 from conformance.ops.activation import Activation
 from conformance.ops.case import Case
+from conformance.ops.conv.case import ConvCase
 from conformance.ops.gemm.case import GemmCase
 
 #: The terms that cuBLAS's Hopper kernels load in one step.
@@ -29,7 +30,7 @@ class Signatures:
     def __init__(self, case: Case, data: DataSet, is_periodic: bool) -> None:
         self._case, self._data, self._is_periodic = case, data, is_periodic
         self._found: dict[object, tuple[str, ...]] = {}
-        self._judges: dict[tuple[str, int, int], Judge] = {}
+        self._judges: dict[tuple[object, ...], Judge] = {}
 
     def of(self, output: str, results: Sequence[Array], digest: str, algorithm: Algorithm) -> tuple[str, ...]:
         """`results` is the output, or for periodic data the least and the greatest values of its repeats."""
@@ -64,6 +65,8 @@ class Signatures:
         for name, masks in places.items():
             if any(mask.any() for mask in masks):
                 yield name, judge, [np.where(mask, right, one) for mask, one in zip(masks, results, strict=True)]
+        if isinstance(self._case, ConvCase) and self._case.has_scalars:
+            yield "scalars_ignored", self._unscaled(output), results
         if isinstance(self._case, GemmCase):
             k = self._case.k
             remainders = {k % _STAGE, k % splits if k // splits % _STAGE == 0 else 0}
@@ -75,10 +78,23 @@ class Signatures:
     def _miscounted(self, output: str, terms: int, times: int) -> Judge:
         """For a GEMM that adds only its first terms, and each of those so many times."""
         if (output, terms, times) not in self._judges:
-            case, _ = (self._is_periodic and self._case.periodic_form()) or (self._case, None)
             a = self._data.operands["a"]
             a = a.copy() if times == 1 else widen(a) * times
             a[..., terms:] = 0
-            reference = case.reference({**self._data.operands, "a": a})[output]
+            reference = self._oracle_case().reference({**self._data.operands, "a": a})[output]
             self._judges[output, terms, times] = replace(self._data.judges[output], reference=reference)
         return self._judges[output, terms, times]
+
+    def _unscaled(self, output: str) -> Judge:
+        """For a convolution that takes alpha as 1 and beta as 0."""
+        if (output,) not in self._judges:
+            case = self._oracle_case()
+            assert isinstance(case, ConvCase)
+            reference = replace(case, alpha=1.0, beta=0.0).reference(self._data.operands)[output]
+            self._judges[output,] = replace(self._data.judges[output], reference=reference)
+        return self._judges[output,]
+
+    def _oracle_case(self) -> Case:
+        """The one that the data set's operands belong to."""
+        case, _ = (self._is_periodic and self._case.periodic_form()) or (self._case, None)
+        return case

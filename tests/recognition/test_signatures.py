@@ -1,5 +1,7 @@
 """A signature fits the fault that it names, and not that fault together with another."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -82,6 +84,18 @@ def test_the_signatures_of_a_fused_activation(vector_file, activation, name, rig
     assert Signatures(case, data, False).of("output", [result], "", algorithm) == (name,)
     result[0, 0, 1] = 0.5
     assert Signatures(case, data, False).of("output", [result], "", algorithm) == ()
+
+
+@pytest.mark.parametrize("kind", ["forward", "backward_input", "backward_filter"])
+@pytest.mark.parametrize("recipe", ["exact", "normal"])
+@pytest.mark.parametrize(("alpha", "beta", "expected"), [(1, 0, ("scalars_ignored",)), (1, -1, ()), (2, 0, ())])
+def test_ignored_scalars_are_told_from_one_ignored_scalar(vector_file, kind, recipe, alpha, beta, expected):
+    tensors = {"input": {"shape": [2, 8, 5, 5]}, "filter": {"shape": [4, 8, 3, 3]}}
+    vector = {"id": "v", "op": "conv", "kind": kind, "dtype": "bfloat16", "alpha": 2, "beta": -1}
+    [case] = select_cases(Selection((vector_file(vector | tensors),)))
+    data, algorithm = build(case, recipe, 0), Algorithm("any", Arithmetic(case.compute.accumulator))
+    [(output, reference)] = replace(case, alpha=alpha, beta=beta).reference(data.operands).items()
+    assert Signatures(case, data, False).of(output, [case.dtype.cast(reference.value)], "", algorithm) == expected
 
 
 def test_dropping_other_terms_is_no_signature(vector_file):
