@@ -30,17 +30,21 @@ endif
 INSTALLED := $(VENV)/.installed-$(EXTRA)$(if $(LIMITS),-$(firstword $(shell echo '$(LIMITS)' | cksum)))
 
 MANUAL := tests/manual/test_commands.py tests/test_packaging.py
+FRAMEWORKS := tests/backends/test_jax.py tests/backends/test_torch.py
 
-.PHONY: conformance test test-cuda test-manual lint
+.PHONY: conformance test test-cuda test-frameworks test-manual lint
 
 conformance: $(INSTALLED)
 	$(VENV)/bin/pytest conformance/ $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(VENV)/bin/pytest -n 2 tests/ -m 'not vendor' $(addprefix --ignore=,$(MANUAL)) $(ARGS)
+	$(VENV)/bin/pytest -n 2 tests/ -m 'not vendor' $(addprefix --ignore=,$(MANUAL) $(FRAMEWORKS)) $(ARGS)
 
 test-cuda: $(VENV)/.installed-dev
 	$(VENV)/bin/pytest -n 2 tests/ -m vendor $(ARGS)
+
+test-frameworks: $(VENV)/.installed-dev
+	$(VENV)/bin/pytest -n 2 $(FRAMEWORKS) $(ARGS)
 
 test-manual: $(VENV)/.installed-dev
 	$(VENV)/bin/pytest -n 2 $(MANUAL) $(ARGS)

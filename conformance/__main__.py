@@ -1,3 +1,11 @@
-from conformance.cli import main
+from conformance.collector import importing
 
-main()
+
+def main() -> None:
+    with importing():
+        from conformance import cli
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

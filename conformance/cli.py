@@ -1,6 +1,5 @@
 """The `conformance` command."""
 
-import gc
 import sys
 from typing import Annotated
 
@@ -44,7 +43,6 @@ def _root(
 
 
 def main() -> None:
-    gc.freeze()  # the imported modules last to the end, so no collection need visit them
     with forgiving_output(ConformanceError.exit_status):
         _run_command()
 

@@ -14,3 +14,11 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """For the start of a process. Its modules last to the end, so no collection need ever visit them."""
+    with collector_paused():
+        yield
+        gc.freeze()

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from conformance.corpus.loading import select_cases
 from conformance.corpus.renamed import former_name
-from conformance.corpus.schemas import load_schema, violations
+from conformance.corpus.schemas import load_schema
 from conformance.corpus.selection import Selection
+from conformance.corpus.validation import violations
 from conformance.ops.case import Tier
 from conformance.reporting.defect_tables import with_tables
 from conformance.resources import SHIPPED_EXPECTATIONS

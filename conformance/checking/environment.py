@@ -1,6 +1,5 @@
-"""The environment that a report records: facts about the host, and those that the backend gives."""
+"""The facts about the host that a report records."""
 
-import json
 import os
 import platform
 from typing import Any
@@ -8,8 +7,6 @@ from typing import Any
 import numpy as np
 
 from conformance import __version__
-from conformance.corpus.schemas import load_schema, violations
-from conformance.errors import BadInput
 
 _NUMERIC_PREFIXES = ("CUBLAS", "CUDNN_", "NVIDIA_TF32", "TORCH_ALLOW_TF32", "TORCH_CUDNN", "XLA_FLAGS", "JAX_DEFAULT")
 _NUMERIC_NAMES = ("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "CUDA_FORCE_PTX_JIT", "CUDA_DISABLE_PTX_JIT")
@@ -30,13 +27,3 @@ def describe_host() -> dict[str, Any]:
         "gpu": None,
         "variables": variables,
     }
-
-
-def refuse_malformed(environment: dict[str, Any], backend: str) -> None:
-    """A report that held it could not be written or read. Raises BadInput."""
-    try:
-        json.dumps(environment, allow_nan=False, default=str)
-    except (TypeError, ValueError) as error:
-        raise BadInput(f"--backend {backend}: environment(): {error}") from None
-    if found := violations(environment, load_schema("report")["properties"]["environment"]):
-        raise BadInput(f"--backend {backend}: environment(): {name}: {cause}" for name, cause in found)

@@ -158,7 +158,3 @@ def main() -> None:
     with suppress(EOFError, ConnectionError):
         serve(Connection(int(sys.argv[1])))
     os._exit(0)  # destructors would call into a context that may be dead
-
-
-if __name__ == "__main__":
-    main()

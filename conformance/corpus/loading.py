@@ -12,22 +12,10 @@ from typing import Any, NamedTuple
 from conformance.collector import collector_paused
 from conformance.corpus.covering import CoveringSweep
 from conformance.corpus.reading import read_json_leniently, refuse_newer_version
-from conformance.corpus.schemas import (
-    FieldChecker,
-    Problem,
-    brief,
-    canonical,
-    load_schema,
-    operations,
-    plain_vector_acceptor,
-    required_fields,
-    schema_of,
-    suggestion,
-    violations,
-)
+from conformance.corpus.schemas import Problem, brief, canonical, load_schema, operations, schema_of, suggestion
 from conformance.corpus.selection import Selection
-from conformance.corpus.survey import check_survey
 from conformance.corpus.sweep import MAX_CASES, Sweep
+from conformance.corpus.validation import FieldChecker, check_survey, plain_vector_acceptor, required_fields, violations
 from conformance.errors import BadInput
 from conformance.ops import parse_case
 from conformance.ops.case import Case, Tier

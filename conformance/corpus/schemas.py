@@ -1,25 +1,17 @@
-"""Checks documents against the JSON Schemas, after putting their spellings in canonical form."""
+"""Reads the JSON Schemas, and puts the spellings of a document in canonical form."""
 
 import difflib
-import itertools
 import json
 import posixpath
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from jsonschema import Draft202012Validator, ValidationError
-from jsonschema.protocols import Validator
-
-from conformance.corpus.acceptance import Accepts, lazy_acceptor
 from conformance.ops import OPERATIONS
 from conformance.resources import SCHEMAS
 
 Schema = dict[str, Any]
 Problem = tuple[str, str]
-
-_MOST_ERRORS = 200  # in one value
 
 _SPELLINGS = {
     spelling: name
@@ -115,67 +107,6 @@ def canonical(value: Any, schema: Schema) -> Any:
     return int(value) if isinstance(value, float) and schema.get("type") == "integer" and value.is_integer() else value
 
 
-def violations(value: Any, schema: Schema, path: str = "") -> list[Problem]:
-    return _violations(value, Draft202012Validator(schema), path)
-
-
-def _violations(value: Any, validator: Validator, path: str) -> list[Problem]:
-    found: list[Problem] = []
-    for error in itertools.islice(validator.iter_errors(_without_bulk(value, path)), _MOST_ERRORS):
-        found += _explain(error, ".".join(filter(None, [path, *map(str, error.absolute_path)])))
-    return list(dict.fromkeys(found))
-
-
-@cache
-def plain_vector_acceptor(op: str) -> Accepts:
-    return lazy_acceptor(plain_vector_schema(op))
-
-
-def plain_vector_schema(op: str) -> Schema:
-    """For a vector that has no sweep."""
-    schema = schema_of(op)
-    properties = {name: field for name, field in schema["properties"].items() if name != "sweep"}
-    required = required_fields(op, complete=True)
-    return {"type": "object", "properties": properties, "additionalProperties": False, "required": required}
-
-
-def required_fields(op: str, complete: bool) -> list[str]:
-    """A vector with a sweep is not complete: the sweep may give some fields."""
-    schema = schema_of(op)
-    return [*schema["required"], *(schema["else"]["required"] if complete else [])]
-
-
-class FieldChecker:
-    """Checks the values of one field. A sweep repeats them, so each distinct one is checked once."""
-
-    def __init__(self, schema: Schema, path: str) -> None:
-        self._validator, self._path = Draft202012Validator(schema), path
-        self._checked: dict[str, list[Problem]] = {}
-        self._accepts = lazy_acceptor(schema)
-
-    def problems(self, value: Any) -> list[Problem]:
-        value = _without_bulk(value, self._path)
-        key = repr(value)
-        if key not in self._checked:
-            self._checked[key] = [] if self._accepts(value) else _violations(value, self._validator, self._path)
-        return self._checked[key]
-
-
-def _without_bulk(value: Any, key: str) -> Any:
-    """Plain numbers are valid wherever values are listed, and jsonschema is slow to say so."""
-    if isinstance(value, dict):
-        return {name: _without_bulk(item, key if key == "expected" else name) for name, item in value.items()}
-    if key in ("values", "expected") and isinstance(value, list):
-        plain = set(map(type, value)) <= {int, float, bool} or all(map(_is_plain_value, value))
-        return [] if plain else value
-    return value
-
-
-def _is_plain_value(entry: Any) -> bool:
-    parts = entry if isinstance(entry, list) and len(entry) == 2 else [entry]
-    return all(isinstance(part, int | float) or part in ("nan", "inf", "-inf") for part in parts)
-
-
 def suggestion(name: str, known: Iterable[str]) -> str:
     known = sorted(known)
     nearest = difflib.get_close_matches(name[:100].lower(), known, n=1, cutoff=0.4)
@@ -185,35 +116,3 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 def brief(value: Any) -> str:
     text = json.dumps(value, default=str)
     return text if len(text) <= 60 else text[:57] + "..."
-
-
-def _explain(error: ValidationError, path: str) -> Iterator[Problem]:
-    schema: Any = error.schema
-    instance: Any = error.instance
-    prefix = f"{path}." if path else ""
-    match error.validator:
-        case "additionalProperties":
-            for name in sorted(instance.keys() - schema["properties"].keys()):
-                yield prefix + name, f"unknown field; {suggestion(name, schema['properties'])}"
-        case "required":
-            yield from ((prefix + name, "is required") for name in schema["required"] if name not in instance)
-        case "enum":
-            yield path, f"{brief(instance)} is not one of {', '.join(map(str, schema['enum']))}"
-        case "const":
-            yield path, f"{brief(instance)} is not {brief(schema['const'])}"
-        case "minimum" | "maximum":
-            side = "less" if error.validator == "minimum" else "more"
-            yield path, f"{brief(instance)} is {side} than the limit of {error.validator_value}"
-        case "minItems" | "maxItems":
-            bound = "at least" if error.validator == "minItems" else "at most"
-            yield path, f"has {len(instance)} entries, but takes {bound} {error.validator_value}"
-        case "not" if "const" in schema["not"]:
-            yield path, f"cannot be {brief(instance)}"
-        case "type":
-            wanted = schema["type"] if isinstance(schema["type"], str) else schema["type"][0]
-            wanted = {"array": "list"}.get(wanted, wanted)
-            yield path, f"{brief(instance)} is not {'an' if wanted[0] in 'aeio' else 'a'} {wanted}"
-        case "pattern" if "description" in schema:
-            yield path, f"{brief(instance)} does not fit. {schema['description']}"
-        case _:
-            yield path, re.sub(r"^(.{57}).{4,}(.{60})$", r"\1...\2", error.message)

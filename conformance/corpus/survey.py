@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from conformance.corpus.schemas import brief, canonical, load_schema, violations
+from conformance.corpus.schemas import brief, canonical, load_schema
 from conformance.corpus.sweep import assign, schema_at
 from conformance.ops import parse_case
 from conformance.ops.case import Case
-from conformance.ops.fields import Document, InvalidCase
+from conformance.ops.fields import Document
 
 Changes: TypeAlias = dict[str, Any]
 
@@ -109,20 +109,3 @@ def _row(paths: tuple[str, ...], row: Any) -> Changes:
     if len(paths) > 1 and not (isinstance(row, list) and len(row) == len(paths)):
         raise ValueError(f"{brief(row)} is not a list of {len(paths)} values, one for each path")
     return dict(zip(paths, row if len(paths) > 1 else [row], strict=True))
-
-
-def check_survey(case: Case) -> None:
-    """Raises InvalidCase for what would otherwise go wrong only on a GPU."""
-    document, schema = case.header.document, load_schema(f"ops/{case.op}")
-    if "expected" in document or any(
-        isinstance(one, dict) and one.keys() & {"values", "file"} for one in document.values()
-    ):
-        raise InvalidCase([("survey", "changes the sizes, so the vector cannot give values or an expected result")])
-    try:
-        for changes in Survey(document).stated_changes():
-            for path, value in changes.items():
-                if found := violations(value, schema_at(schema, path), path):
-                    raise InvalidCase(found)
-            changed(document, changes)
-    except (ValueError, InvalidCase) as error:
-        raise InvalidCase([("survey", str(error))]) from None

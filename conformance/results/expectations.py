@@ -10,8 +10,9 @@ from typing import Any
 
 from conformance.corpus.reading import read_json, refuse_newer_version
 from conformance.corpus.renamed import former_name
-from conformance.corpus.schemas import canonical, load_schema, violations
+from conformance.corpus.schemas import canonical, load_schema
 from conformance.corpus.selection import any_glob, matches
+from conformance.corpus.validation import violations
 from conformance.errors import BadInput
 from conformance.results.defects import Category, Severity, Shown, Standing, has_fix
 from conformance.results.record import CaseResult, Check, Choice, Finding, FindingKind

@@ -4,7 +4,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from conformance.corpus.schemas import load_schema, violations
+from conformance.corpus.schemas import load_schema
+from conformance.corpus.validation import violations
 from conformance.errors import BadInput
 from conformance.results.folder import REPORT, fill_from_journal, folder_of, outlined_report, read_document
 from conformance.results.record import Verdict

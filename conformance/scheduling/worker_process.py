@@ -1,5 +1,6 @@
 """Starts, listens to and kills one worker process."""
 
+import json
 import os
 import pickle
 import re
@@ -18,9 +19,10 @@ import psutil
 from conformance.backends.cuda.installs import located
 from conformance.backends.registry import BackendSpec
 from conformance.checking.checks import Settings
-from conformance.checking.environment import refuse_malformed
 from conformance.checking.messages import decode
 from conformance.checking.rehearsal import Probe, Rehearsal
+from conformance.corpus.schemas import load_schema
+from conformance.corpus.validation import violations
 from conformance.errors import BadInput, NoUsableDevice
 from conformance.results.record import Check
 
@@ -61,7 +63,7 @@ class WorkerProcess:
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         self._process = _starter.submit(
             subprocess.Popen,
-            [sys.executable, "-P", "-m", "conformance.checking.worker", str(theirs.fileno())],
+            [sys.executable, "-P", "-m", "conformance.checking.start_worker", str(theirs.fileno())],
             stdin=subprocess.DEVNULL,
             stdout=self._output,
             stderr=self._output,
@@ -92,7 +94,7 @@ class WorkerProcess:
             )
         environment, free_bytes = payload
         if not spec.is_built_in:
-            refuse_malformed(environment, spec.name)
+            _refuse_malformed(environment, spec.name)
         return environment | ({"libraries_of": spec.libraries_of} if spec.libraries_of else {}), free_bytes
 
     def rehearse(self, rehearsal: Rehearsal) -> None:
@@ -164,3 +166,13 @@ class WorkerProcess:
             self._process.wait(30)
         self._connection.close()
         self._output.close()
+
+
+def _refuse_malformed(environment: dict[str, Any], backend: str) -> None:
+    """A report that held it could not be written or read. Raises BadInput."""
+    try:
+        json.dumps(environment, allow_nan=False, default=str)
+    except (TypeError, ValueError) as error:
+        raise BadInput(f"--backend {backend}: environment(): {error}") from None
+    if found := violations(environment, load_schema("report")["properties"]["environment"]):
+        raise BadInput(f"--backend {backend}: environment(): {name}: {cause}" for name, cause in found)

@@ -8,7 +8,8 @@ from jsonschema import Draft202012Validator
 
 from conformance.corpus.acceptance import acceptor
 from conformance.corpus.loading import cases_of, load_cases
-from conformance.corpus.schemas import canonical, load_schema, operations, plain_vector_schema
+from conformance.corpus.schemas import canonical, load_schema, operations
+from conformance.corpus.validation import plain_vector_schema
 from conformance.errors import BadInput
 from conformance.ops.case import vector_id
 from conformance.resources import VECTORS
