@@ -30,21 +30,21 @@ endif
 INSTALLED := $(VENV)/.installed-$(EXTRA)$(if $(LIMITS),-$(firstword $(shell echo '$(LIMITS)' | cksum)))
 
 MANUAL := tests/manual/test_commands.py tests/test_packaging.py
-FRAMEWORKS := tests/backends/test_jax.py tests/backends/test_torch.py
+SLOW := tests/backends/test_jax.py tests/backends/test_torch.py tests/scheduling tests/test_pytest_plugin_xdist.py
 
-.PHONY: conformance test test-cuda test-frameworks test-manual lint
+.PHONY: conformance test test-cuda test-slow test-manual lint
 
 conformance: $(INSTALLED)
 	$(VENV)/bin/pytest conformance/ $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(VENV)/bin/pytest -n 2 tests/ -m 'not vendor' $(addprefix --ignore=,$(MANUAL) $(FRAMEWORKS)) $(ARGS)
+	$(VENV)/bin/pytest -n 2 tests/ -m 'not vendor' $(addprefix --ignore=,$(MANUAL) $(SLOW)) $(ARGS)
 
 test-cuda: $(VENV)/.installed-dev
 	$(VENV)/bin/pytest -n 2 tests/ -m vendor $(ARGS)
 
-test-frameworks: $(VENV)/.installed-dev
-	$(VENV)/bin/pytest -n 2 $(FRAMEWORKS) $(ARGS)
+test-slow: $(VENV)/.installed-dev
+	$(VENV)/bin/pytest -n 2 $(SLOW) $(ARGS)
 
 test-manual: $(VENV)/.installed-dev
 	$(VENV)/bin/pytest -n 2 $(MANUAL) $(ARGS)
