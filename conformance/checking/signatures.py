@@ -5,7 +5,6 @@ A name fits only if nothing is left over: with that fault put into the reference
 element must be within its usual bound.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from conformance.backends.protocol import Algorithm
 from conformance.checking.datasets import DataSet
+from conformance.corpus.selection import splits_in
 from conformance.numerics.compare import Judge
 from conformance.numerics.dtypes import Array, widen
 from conformance.ops.activation import Activation
@@ -34,7 +34,7 @@ class Signatures:
 
     def of(self, output: str, results: Sequence[Array], digest: str, algorithm: Algorithm) -> tuple[str, ...]:
         """`results` is the output, or for periodic data the least and the greatest values of its repeats."""
-        splits = max(int(named[1]), 1) if (named := re.search(r"/split=(\d+)", algorithm.name)) else 1
+        splits = splits_in(algorithm.name)
         key = output, digest, algorithm.arithmetic, splits
         if key not in self._found:
             fitting = (

@@ -37,6 +37,11 @@ def selects_algorithm(globs: Sequence[str], name: str, is_default: bool) -> bool
     return any(matches(one, [*globs, *(f"{glob}/*" for glob in globs)]) for one in {name, former_name(name)})
 
 
+def splits_in(algorithm: str) -> int:
+    """Into how many parts its name says that it splits a sum."""
+    return max(int(named[1]), 1) if (named := re.search(r"/split=(\d+)", algorithm)) else 1
+
+
 @dataclass(frozen=True)
 class Shard:
     index: int

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from conformance.corpus.loading import load_cases
+from conformance.corpus.selection import splits_in
 from conformance.errors import BadInput
 from conformance.hunting.draft import Draft
 from conformance.hunting.failures import Failure, KnownDefects, failures_in
@@ -112,6 +113,8 @@ class Shrinker:
         return failure is not None
 
     def _failure_in(self, case: Case) -> Failure | None:
+        if max(map(splits_in, case.header.algorithms), default=1) > max(case.terms, 1):
+            return None  # such a call has hung a GPU, and naming it would lift the backend's guard
         self.tries += 1
         result = self._known.mark(self._run(case), self._environment)
         if result.outcome in (Status.ERROR, Status.NOT_RUN):

@@ -66,6 +66,19 @@ def crashing():
     return Faulty(lambda case, call: case.a.ld >= 4096, lambda call: os.kill(os.getpid(), signal.SIGSEGV))
 
 
+class Splitting(Faulty):
+    """Like cuBLASLt, it offers more splits than terms only to a vector that names them."""
+
+    def offer(self, case, api):
+        plain, faulty = super().offer(case, api).algorithms
+        name = "faulty/7/split=9"
+        return Offer([plain, replace(faulty, name=name)] if case.k >= 9 or name in case.header.algorithms else [plain])
+
+
+def crashing_split():
+    return Splitting(lambda case, call: True, lambda call: os.kill(os.getpid(), signal.SIGSEGV))
+
+
 class WrongThenSlow(Faulty):
     def run(self, call):
         if Path(os.environ["HANGS"]).exists() and call.algorithm.family != "faulty/7":

@@ -64,6 +64,11 @@ def test_a_crash_is_shrunk(shrink):
     assert vector["description"].startswith("crash")
 
 
+def test_a_configuration_is_not_tried_with_more_splits_than_terms(shrink):
+    ran = shrink(GEMM | {"m": 1, "n": 1, "k": 10, "data": "ones"}, "crashing_split")
+    assert only_vector(ran.path)["k"] == 9, ran.text
+
+
 def test_a_hang_on_a_gpu_is_not_repeated(shrink, tmp_path, monkeypatch):
     monkeypatch.setenv("HANGS", str(tmp_path / "hangs"))
     ran = shrink(GEMM, "hanging_gpu", "--case-timeout", 2)
