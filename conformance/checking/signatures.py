@@ -7,6 +7,7 @@ element must be within its usual bound.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class Signatures:
     def __init__(self, case: Case, data: DataSet, is_periodic: bool) -> None:
         self._case, self._data, self._is_periodic = case, data, is_periodic
         self._found: dict[object, tuple[str, ...]] = {}
-        self._judges: dict[tuple[object, ...], Judge] = {}
+        self._judges: dict[tuple[str, int, int], Judge] = {}
 
     def of(self, output: str, results: Sequence[Array], digest: str, algorithm: Algorithm) -> tuple[str, ...]:
         """`results` is the output, or for periodic data the least and the greatest values of its repeats."""
@@ -66,7 +67,7 @@ class Signatures:
             if any(mask.any() for mask in masks):
                 yield name, judge, [np.where(mask, right, one) for mask, one in zip(masks, results, strict=True)]
         if isinstance(self._case, ConvCase) and self._case.has_scalars:
-            yield "scalars_ignored", self._unscaled(output), results
+            yield "scalars_ignored", self._unscaled, results
         if isinstance(self._case, GemmCase):
             k = self._case.k
             remainders = {k % _STAGE, k % splits if k // splits % _STAGE == 0 else 0}
@@ -85,14 +86,13 @@ class Signatures:
             self._judges[output, terms, times] = replace(self._data.judges[output], reference=reference)
         return self._judges[output, terms, times]
 
-    def _unscaled(self, output: str) -> Judge:
+    @cached_property
+    def _unscaled(self) -> Judge:
         """For a convolution that takes alpha as 1 and beta as 0."""
-        if (output,) not in self._judges:
-            case = self._oracle_case()
-            assert isinstance(case, ConvCase)
-            reference = replace(case, alpha=1.0, beta=0.0).reference(self._data.operands)[output]
-            self._judges[output,] = replace(self._data.judges[output], reference=reference)
-        return self._judges[output,]
+        case = self._oracle_case()
+        assert isinstance(case, ConvCase)
+        [(output, reference)] = replace(case, alpha=1.0, beta=0.0).reference(self._data.operands).items()
+        return replace(self._data.judges[output], reference=reference)
 
     def _oracle_case(self) -> Case:
         """The one that the data set's operands belong to."""
