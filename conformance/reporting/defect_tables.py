@@ -11,7 +11,7 @@ from conformance.resources import SHIPPED_EXPECTATIONS
 from conformance.results.defects import Category, Severity
 from conformance.results.expectations import SHIPPED, Expectation, load_expectations
 
-_LIBRARIES = {"cudnn": "cuDNN", "cublas": "cuBLAS", "jax": "JAX"}
+_LIBRARIES = {"cudnn": "cuDNN", "cublas": "cuBLAS", "torch": "PyTorch", "jax": "JAX"}
 _MARKED = re.compile(r"(<!-- table: ([a-z_ ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _MOST_ENGINES_NAMED = 12
 
@@ -22,13 +22,13 @@ def causes(entries: Sequence[Expectation], category: Category) -> list[Expectati
 
 
 def with_tables(page: str, entries: Sequence[Expectation]) -> str:
-    """A marker names `counts`, `jax`, or a category and maybe a severity."""
+    """A marker names `counts`, `frameworks`, or a category and maybe a severity."""
 
     def table(name: str) -> list[str]:
         if name == "counts":
             return _counts(entries)
-        if name == "jax":
-            return _listing([one for one in entries if one.library == name])
+        if name == "frameworks":
+            return _listing([one for one in entries if "cuda" not in one.backend])
         category, _, severity = name.partition(" ")
         chosen = [one for one in entries if one.category == category and severity in ("", one.severity)]
         return _listing([one for one in chosen if "cuda" in one.backend])
