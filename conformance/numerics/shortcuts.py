@@ -32,6 +32,8 @@ _FEWEST_TO_TELL, _MOST_LONE_ROUNDING = 64, 4
 _SIMILAR = 1 / 16
 # Of the elements that are then expected to be off, fewer than this share are no noise.
 _FEWEST_OFF = 1 / 32
+# A transform's errors are far larger at a tile's corners, so this share is enough, if it is this many elements.
+_FEWEST_AT_CORNERS, _SEVERAL = 1 / 1024, 32
 # In standard deviations. Noise gets this far in fewer than one in 10^11 positions.
 _STANDS_OUT = 7
 # Of the activation's argument, or of 1, near which activations bend. Several roundings to bfloat16 stay under it.
@@ -182,18 +184,21 @@ def _is_typical_rounding(errors: _Errors, wrong: int, reference: SumOfProducts, 
         off = np.count_nonzero(lone > _SIMILAR * lone.max(initial=0)) + max(ties, 0)
         if off and (lone if off >= _FEWEST_TO_TELL else in_units_of(1)).max() <= 1:
             return True
-        rounds = size > 2 * reference.granule * 2.0**narrowest.bits
-        rounds = (rounds | (lesser.transform is not Transform.NONE)) & (reference.scale > 0)
+        transforms = lesser.transform is not Transform.NONE
+        rounds = ((size > 2 * reference.granule * 2.0**narrowest.bits) | transforms) & (reference.scale > 0)
         if reference.linear_value is not None:
             rounds = rounds & (reference.value == reference.linear_value)
-        return not _is_isolated(error, excess, size, rounds, 2 * half_ulp)
+        return not _is_isolated(error, excess, size, rounds, 2 * half_ulp, transforms)
 
 
-def _is_isolated(error: Array, excess: Array, size: Array, rounds: Array, last_place: Array) -> bool:
+def _is_isolated(error: Array, excess: Array, size: Array, rounds: Array, last_place: Array, transforms: bool) -> bool:
     """Whether the largest error stands alone, as a flipped bit's does. `rounds` is where a shortcut must round."""
     similar = _SIMILAR * size * np.max(excess / size, where=np.isfinite(excess / size), initial=0)
     expected = np.sum(np.minimum(similar / last_place, 1), where=rounds & np.isfinite(error))
-    return bool(np.count_nonzero((excess > 0) & (error >= similar)) < _FEWEST_OFF * expected)
+    fewest = _FEWEST_OFF * expected
+    if transforms:
+        fewest = min(fewest, max(_FEWEST_AT_CORNERS * expected, _SEVERAL))
+    return bool(np.count_nonzero((excess > 0) & (error >= similar)) < fewest)
 
 
 def follows_a_term(got: Array, reference: SumOfProducts) -> bool:

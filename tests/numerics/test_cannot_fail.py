@@ -234,6 +234,18 @@ def test_a_transform_that_rounds_before_beta_is_imprecise_and_one_that_drops_a_t
     assert kinds(run(vector, Altered(fft, product=without_term(5)))) == {"wrong_value"}
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("channels", "kind"), [(48, "undeclared_precision"), (1, "wrong_value")])
+def test_errors_at_a_corner_of_every_tile_are_a_transforms_and_those_of_a_few_are_not(channels, kind, seed):
+    def add_noise(result):
+        noise = Stream(seed, "noise").normal(result.shape) / 64
+        noise[:24, :channels, 0, 0] *= 128
+        result += noise
+
+    vector = conv("float32", (16, 48, 7, 7), (32, 48, 5, 5), kind="backward_filter", data="exact", seed=seed)
+    assert kinds(run(vector, Altered(alter=add_noise))) == {kind}
+
+
 @pytest.mark.parametrize(("error", "kind"), [(1, "undeclared_precision"), (8, "wrong_value")])
 def test_a_lone_error_of_one_rounding_may_be_a_partial_sum(error, kind):
     def spoil(result):
