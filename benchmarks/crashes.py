@@ -3,13 +3,10 @@
 The case is `conv/defects/misaligned-bias-nchw` on every algorithm. Run it with the GPU idle.
 """
 
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
-from conformance.corpus.writing import file_text
-from conformance.results.folder import read_report
+from one_vector import run_vector
+
 from conformance.results.record import FindingKind
 
 VECTOR = {
@@ -28,12 +25,7 @@ VECTOR = {
 
 
 def main():
-    with tempfile.TemporaryDirectory() as name:
-        vectors, folder = Path(name, "crashes.json"), Path(name, "report")
-        vectors.write_text(file_text([VECTOR]))
-        flags = ["--backend", "cuda", "--vectors", vectors, "--report-dir", folder, *sys.argv[1:]]
-        subprocess.run([sys.executable, "-m", "conformance", "run", *flags], stdout=subprocess.DEVNULL, check=False)
-        (result,) = read_report(folder).results
+    _, [result] = run_vector(VECTOR, sys.argv[1:])
     crashed = {check.algorithm for check, finding in result.findings if finding.kind is FindingKind.CRASH}
     print(
         f"{result.status}: {len(crashed)} algorithms crashed in {len(result.checks)} checks, in {result.seconds:.1f} s"

@@ -3,13 +3,9 @@
 They are two of Llama 3 8B's projections, for 512 and 4,096 tokens, in bfloat16 and float8. Run it with the GPU idle.
 """
 
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
-from conformance.corpus.writing import file_text
-from conformance.results.folder import read_report
+from one_vector import run_vector
 
 TARGET = 10
 VECTOR = {
@@ -22,18 +18,12 @@ VECTOR = {
 
 
 def main():
-    with tempfile.TemporaryDirectory() as name:
-        vectors, folder = Path(name, "language.json"), Path(name, "report")
-        vectors.write_text(file_text([VECTOR]))
-        flags = ["--backend", "cuda", "--vectors", vectors, "--report-dir", folder, *sys.argv[1:]]
-        subprocess.run([sys.executable, "-m", "conformance", "run", *flags], stdout=subprocess.DEVNULL, check=False)
-        report = read_report(folder)
-        results = list(report.results)
+    verdict, results = run_vector(VECTOR, sys.argv[1:])
     for result in results:
         print(f"{result.id:56}{len(result.checks):5} checks {result.seconds:6.2f} s  {result.status}")
     checks, seconds = sum(len(one.checks) for one in results), sum(one.seconds for one in results)
-    verdict = "met" if seconds <= TARGET else "missed"
-    print(f"{report.verdict}: {checks} checks in {seconds:.1f} worker-seconds; {TARGET} is {verdict}")
+    outcome = "met" if seconds <= TARGET else "missed"
+    print(f"{verdict}: {checks} checks in {seconds:.1f} worker-seconds; {TARGET} is {outcome}")
 
 
 if __name__ == "__main__":
