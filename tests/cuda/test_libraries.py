@@ -25,6 +25,9 @@ DRIVER = """
     int cuDeviceGet(int* device, int index) { *device = index; return 0; }
     int cuDeviceGetAttribute(int* value, int which, int device) { *value = which == 75 ? 9 - 2 * device : 0; return 0; }
     int cuDeviceGetUuid_v2(char* bytes, int device) { memset(bytes, 0x11 * (device + 1), 16); return 0; }
+    long current;
+    int cuDevicePrimaryCtxRetain(long* context, int device) { *context = 100 + device; return 0; }
+    int cuCtxSetCurrent(long context) { current = context; return 0; }
 """
 GEMM = {"id": "g", "op": "gemm", "dtype": "float32", "m": 2, "n": 2, "k": 2}
 
@@ -134,6 +137,17 @@ def test_mixed_parts_are_refused_with_no_option_given(run, machine, tmp_path, mo
     monkeypatch.setenv("LD_PRELOAD", " ".join(map(str, preloaded)))
     ran = run()
     assert ran.status == 3 and cause in ran.err
+
+
+@pytest.mark.parametrize("device", [0, 1])
+def test_cudnn_is_not_left_to_open_the_first_gpu(run, machine, tmp_path, monkeypatch, device):
+    """The real version checks call cudaFree(0). This one fails if the chosen GPU is current by then."""
+    folder = Path(shutil.copytree(machine / "system", tmp_path / "cudnn", symlinks=True))
+    source = f"extern long current; int cudnnOpsVersionCheck() {{ return current == {100 + device} ? 1002 : 0; }}"
+    build(folder / "libcudnn_ops.so.9", source)
+    monkeypatch.setenv("LD_PRELOAD", str(machine / "system" / "libcuda.so.1"))
+    flags = ["--cudnn-dir", folder, "--cublas-dir", folder, "--device", device]
+    assert "are of different versions" in run(*flags).err
 
 
 def test_each_mig_slice_has_its_own_uuid(machine, monkeypatch):

@@ -16,7 +16,7 @@ def create(spec: BackendSpec) -> Backend:
     from conformance.backends.cuda.libraries import Libraries
 
     try:
-        libraries = Libraries(spec.library_folders)  # before CuPy can load other copies
+        libraries = Libraries(spec.library_folders, spec.device)  # before CuPy can load other copies
         if problem := libraries.provenance_problem():
             raise NoUsableDevice(problem)
         for capability in driver.capabilities()[spec.device : spec.device + 1]:

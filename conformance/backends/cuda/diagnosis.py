@@ -85,7 +85,7 @@ class Diagnosis:
         return ", ".join(f"{build} {metadata.version(build)}" for build in builds)
 
     def _libraries(self) -> str:
-        libraries = Libraries(self._places)
+        libraries = Libraries(self._places, self._device)
         self.files = [libraries.cudnn, libraries.cublas]
         if problem := libraries.provenance_problem():
             raise RuntimeError(problem)

@@ -38,6 +38,13 @@ def capabilities() -> list[int]:
     ]
 
 
+def make_current(index: int) -> None:
+    """Opens that GPU's primary context, which every CUDA runtime in the process then uses on this thread."""
+    _ask("cuInit", 0)
+    _ask("cuDevicePrimaryCtxRetain", ctypes.byref(context := ctypes.c_void_p()), _number("cuDeviceGet", index))
+    _ask("cuCtxSetCurrent", context)
+
+
 def identity(index: int, card: str | None, is_slice: bool) -> dict[str, str | None]:
     """`card` is the UUID that NVML gives for the bus address, which all the MIG slices of a card share."""
     if card and not is_slice:

@@ -3,8 +3,10 @@
 import ctypes
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from conformance.backends.cuda import driver
 from conformance.backends.cuda.cudnn.constants import Status
 from conformance.errors import NoUsableDevice
 
@@ -63,14 +65,14 @@ def load_cudnn_parts(folder: Path) -> None:
             library = ctypes.CDLL(str(_load(folder, part, "9")))
         except OSError as error:
             raise NoUsableDevice(f"{mixed}: {error}" if "undefined symbol" in str(error) else str(error)) from None
-        # Some parts can tell, and need no device for it.
+        # Some parts can tell, even with no GPU. If there is one, they open the current one, or else the first.
         version_check = getattr(library, f"cudnn{part.removeprefix('libcudnn_').title()}VersionCheck", None)
         if version_check and version_check() == Status.SUBLIBRARY_VERSION_MISMATCH:
             raise NoUsableDevice(mixed)
 
 
 class Libraries:
-    def __init__(self, places: Mapping[str, str]) -> None:
+    def __init__(self, places: Mapping[str, str], device: int = 0) -> None:
         """`places` has a folder or the main file for each library that is not to be the suite's own."""
         asked = {name: _main_file(Path(place), f"lib{name}") for name, place in places.items()}
         if main := asked.get("cublas"):
@@ -80,6 +82,8 @@ class Libraries:
             self.cublaslt, self.cublas = locate("cublasLt"), locate("cublas")
         self.cudnn = asked.get("cudnn") or locate("cudnn")
         ctypes.CDLL(str(self.cudnn), ctypes.RTLD_GLOBAL)
+        with suppress(Exception):  # a GPU that cannot be opened is reported later, with advice
+            driver.make_current(device)
         load_cudnn_parts(self.cudnn.parent)
         self._folders = {name: path.parent for name, path in (asked | {"cudnn": self.cudnn}).items()}
         self._own = {path.resolve() for name, folder in self._folders.items() for path in folder.glob(f"lib{name}*")}
