@@ -5,6 +5,7 @@ ResNet-50's layers at batch 4, in three kinds and three types. Run it with the G
 
 import cProfile
 import itertools
+import math
 import pstats
 import subprocess
 import sys
@@ -93,7 +94,18 @@ def suite_rate(folder):
     print(
         f"{report.environment['gpu']['name']}: {report.verdict}, {checks} checks that are not vacuous, {seconds:.1f} s"
     )
+    print(f"the kernels alone need about {sum(map(kernel_seconds, report.results)):.1f} s of the GPU")
     return checks / seconds
+
+
+def kernel_seconds(result):
+    """Each run at its algorithm's least time, which has the least waiting for other workers in it."""
+    least = {}
+    for check in result.checks:
+        least[check.algorithm] = min(least.get(check.algorithm, math.inf), check.seconds or 0)
+    return sum(
+        least[one.algorithm] * (1 + bool(one.deterministic and one.evidence != "exact")) for one in result.checks
+    )
 
 
 def where_the_time_goes():

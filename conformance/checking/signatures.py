@@ -63,12 +63,16 @@ class Signatures:
             places["relu_of_nan"] = [one == 0 for one in wide]
         if activation == Activation.TANH:  # in float64 it is 1 from about 19 up
             places["large_tanh"] = [judge.reference.value == 1] * len(wide)
+        if output == "amax":
+            places["amax_too_large"] = [one > widen(right) for one in wide]
         for name, masks in places.items():
             if any(mask.any() for mask in masks):
                 yield name, judge, [np.where(mask, right, one) for mask, one in zip(masks, results, strict=True)]
         if isinstance(self._case, ConvCase) and self._case.has_scalars:
             yield "scalars_ignored", self._unscaled, results
         if isinstance(self._case, GemmCase):
+            if output == "amax" and self._case.bias:
+                yield "amax_of_the_bias", self._bias_alone, results
             k = self._case.k
             remainders = {k % _STAGE, k % splits if k // splits % _STAGE == 0 else 0}
             for dropped in sorted(remainders - {0, k}):
@@ -85,6 +89,15 @@ class Signatures:
             reference = self._oracle_case().reference({**self._data.operands, "a": a})[output]
             self._judges[output, terms, times] = replace(self._data.judges[output], reference=reference)
         return self._judges[output, terms, times]
+
+    @cached_property
+    def _bias_alone(self) -> Judge:
+        """For the amax of a column of a GEMM that has no terms and no C."""
+        operands = self._data.operands
+        zeros = {name: np.zeros_like(operands[name]) for name in ("b", "c") if name in operands}
+        return replace(
+            self._data.judges["amax"], reference=self._oracle_case().reference({**operands, **zeros})["amax"]
+        )
 
     @cached_property
     def _unscaled(self) -> Judge:

@@ -98,6 +98,17 @@ def test_ignored_scalars_are_told_from_one_ignored_scalar(vector_file, kind, rec
     assert Signatures(case, data, False).of(output, [case.dtype.cast(reference.value)], "", algorithm) == expected
 
 
+@pytest.mark.parametrize(
+    ("amax", "expected"), [(3, ("amax_too_large", "amax_of_the_bias")), (4, ("amax_too_large",)), (1, ())]
+)
+def test_an_amax_of_the_bias_is_told_from_other_wrong_ones(vector_file, amax, expected):
+    fields = {"m": 2, "k": 2, "alpha": -1, "beta": 0.5, "bias": {"values": [3, 2]}, "amax": True, "data": "ones"}
+    [case] = select_cases(Selection((vector_file(GEMM | fields),)))
+    data, algorithm = build(case, "ones", 0), Algorithm("any", Arithmetic(case.compute.accumulator))
+    assert data.judges["amax"].reference.value == 1.5
+    assert Signatures(case, data, False).of("amax", [np.float32([amax])], "", algorithm) == expected
+
+
 def test_dropping_other_terms_is_no_signature(vector_file):
     found = signatures(vector_file(GEMM), Planted(lambda a, b: a[..., :199] @ b[..., :199, :], ()))
     assert set(found) == {()}
