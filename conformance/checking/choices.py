@@ -19,6 +19,7 @@ Kernels: TypeAlias = tuple[str, ...] | None
 _SAMPLES_PER_STEP = 256  # keeps each step far below the time limit
 _SHARE_ASKED_AGAIN = 1 / 32  # of the first samples, for a variant whose choices are unlike the vector's own
 _SIZES_ASKED_AGAIN = 4  # of those at which one algorithm was chosen
+_SIZES_NEARBY, _NEARBY_STEP = 48, 1.15  # if a variant does not choose the algorithm at any of those
 _SLOW_COST = 1 << 22  # as `_cost` counts; about a quarter of a second
 
 
@@ -91,12 +92,21 @@ class Surveyor:
             times.update(fresh)
         # A size at the edge of an algorithm's range may be just outside it for the variant.
         for one in found:
-            for sample in tuple(self._chosen_at[one.ranked.name, repr(one.sample.features)]):
-                if sample != one.sample and not times[one.ranked.name, repr(sample.under(variant).features)]:
-                    self._note(sample.under(variant), times, cheapest)
+            key = one.ranked.name, repr(one.sample.under(variant).features)
+            for sample in self._other_sizes(one):
+                if times[key]:
+                    break
+                self._note(sample.under(variant), times, cheapest)
         for sample in first:
             self._note(sample.under(variant), times, cheapest)
         return _cheapest_first(cheapest)
+
+    def _other_sizes(self, one: _Found) -> Iterator[Sample]:
+        """Those at which the algorithm was chosen, and then some near them."""
+        chosen_at = tuple(self._chosen_at[one.ranked.name, repr(one.sample.features)])
+        yield from (sample for sample in chosen_at if sample != one.sample)
+        for sample in itertools.islice(itertools.cycle(chosen_at), _SIZES_NEARBY):
+            yield self._survey.near(sample, _NEARBY_STEP)
 
     def _note(self, sample: Sample, times: Counter[tuple[str, str]], cheapest: dict[object, _Found]) -> bool:
         """Whether the first choice at this size launches a new set of kernels."""

@@ -73,12 +73,16 @@ class Survey:
     def draw(self, fruitful: list[Sample]) -> Sample:
         """`fruitful` are the earlier samples that showed a new kernel, oldest first. No seed plays a part."""
         if fruitful and self._random() < _SHARE_NEARBY:
-            near = fruitful[int(len(fruitful) * math.sqrt(self._random()))]
-            wanted = [near.sizes[paths[0]] * _LARGEST_STEP ** (2 * self._random() - 1) for paths in self._ranges]
-            features = near.features
-        else:
-            wanted = [one["from"] * (one["to"] / one["from"]) ** self._random() for one in self._ranges.values()]
-            features = {path: value for rows in self._lists for path, value in self._pick(rows).items()}
+            return self.near(fruitful[int(len(fruitful) * math.sqrt(self._random()))], _LARGEST_STEP)
+        wanted = [one["from"] * (one["to"] / one["from"]) ** self._random() for one in self._ranges.values()]
+        return self._rounded({path: value for rows in self._lists for path, value in self._pick(rows).items()}, wanted)
+
+    def near(self, sample: Sample, factor: float) -> Sample:
+        """With each size larger or smaller by up to that factor."""
+        wanted = [sample.sizes[paths[0]] * factor ** (2 * self._random() - 1) for paths in self._ranges]
+        return self._rounded(sample.features, wanted)
+
+    def _rounded(self, features: Changes, wanted: list[float]) -> Sample:
         sizes: Changes = {}
         for (paths, given), size in zip(self._ranges.items(), wanted, strict=True):
             multiple = self._pick(given.get("multiples", [1]))

@@ -28,6 +28,8 @@ class Chooser(CpuBackend, Heuristics):
 
     def ranking(self, case, api):
         tile = 1 << (case.m.bit_length() - 1) if case.k >= 16 or case.m // 8 != 1 else 4
+        if FAULT == "rare with beta" and tile == 32 and case.beta.value and case.m != 38:
+            tile = 16
         yield Ranked(name_of(tile + SHIFT * (tile == 32)), str(tile))
 
     def pinned(self, case, api, name):

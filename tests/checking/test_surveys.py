@@ -49,6 +49,11 @@ def test_each_chosen_kernel_is_checked_on_the_smallest_case_that_launches_it(run
     assert [check.choice for check in reseeded] == [check.choice for check in checks]
 
 
+def test_a_choice_that_a_variant_makes_only_at_a_nearby_size_is_found(run):
+    checks = run("rare", FAULT="rare with beta").result.checks
+    assert [check.choice.chosen_at["m"] for check in checks if check.kernels == ("gemm_32_beta",)] == [38]
+
+
 def test_a_defect_is_tried_at_its_own_size_and_written_up_there(run, tmp_path):
     wrong = run("wrong", FAULT="wrong gemm_32_beta")
     assert wrong.returncode == 1
