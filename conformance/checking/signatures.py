@@ -70,6 +70,8 @@ class Signatures:
                 yield name, judge, [np.where(mask, right, one) for mask, one in zip(masks, results, strict=True)]
         if isinstance(self._case, ConvCase) and self._case.has_scalars:
             yield "scalars_ignored", self._unscaled, results
+        if isinstance(self._case, ConvCase) and output == "output" and self._case.filter.shape[0] == 1:
+            yield "read_as_channels_last", self._channels_last, results
         if isinstance(self._case, GemmCase):
             if output == "amax" and self._case.bias:
                 yield "amax_of_the_bias", self._bias_alone, results
@@ -98,6 +100,15 @@ class Signatures:
         return replace(
             self._data.judges["amax"], reference=self._oracle_case().reference({**operands, **zeros})["amax"]
         )
+
+    @cached_property
+    def _channels_last(self) -> Judge:
+        """For a convolution that takes its channels-first input and filter for channels-last ones."""
+        operands = dict(self._data.operands)
+        for name in ("input", "filter"):
+            count, channels, *extents = operands[name].shape
+            operands[name] = np.moveaxis(operands[name].reshape(count, *extents, channels), -1, 1)
+        return replace(self._data.judges["output"], reference=self._oracle_case().reference(operands)["output"])
 
     @cached_property
     def _unscaled(self) -> Judge:

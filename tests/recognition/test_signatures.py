@@ -109,6 +109,22 @@ def test_an_amax_of_the_bias_is_told_from_other_wrong_ones(vector_file, amax, ex
     assert Signatures(case, data, False).of("amax", [np.float32([amax])], "", algorithm) == expected
 
 
+@pytest.mark.parametrize(("result", "expected"), [(-0.23828125, ("read_as_channels_last",)), (22, ())])
+def test_both_factors_read_as_channels_last(vector_file, result, expected):
+    """The first result is cuDNN's. The second is that of misreading the input alone."""
+    vector = {
+        "id": "v", "op": "conv", "kind": "forward_activation", "dtype": "bfloat16", "activation": "silu",
+        "input": {"shape": [1, 2, 1, 1, 2], "values": [-3, 2, -3, -2]},
+        "filter": {"shape": [1, 2, 2, 2, 1], "values": [-2, -3, -2, 1, 3, 3, 3, -3]},
+        "window": {"stride": [2, 2, 2], "padding": [[0, 1], [0, 1], [0, 0]]},
+        "bias": {"values": [-2]}, "result_scale": 2,
+    }  # fmt: skip
+    [case] = select_cases(Selection((vector_file(vector),)))
+    data, algorithm = build(case, "values", 0), Algorithm("any", Arithmetic(case.compute.accumulator))
+    got = case.dtype.cast(np.full(case.output.shape, float(result)))
+    assert Signatures(case, data, False).of("output", [got], "", algorithm) == expected
+
+
 def test_dropping_other_terms_is_no_signature(vector_file):
     found = signatures(vector_file(GEMM), Planted(lambda a, b: a[..., :199] @ b[..., :199, :], ()))
     assert set(found) == {()}
