@@ -31,9 +31,11 @@ def memory_of(process):
 
 
 def print_headroom(report):
-    """An engine with an undeclared shortcut says nothing about the bound of what it declares."""
+    """An engine with an undeclared shortcut says nothing about the bound of what it declares. A wrong amax is none."""
     checks = [check for result in report.results for check in result.checks]
-    suspect = {(check.family, check.arithmetic) for check in checks if check.findings}
+    suspect = {
+        (check.family, check.arithmetic) for check in checks if any(one.output != "amax" for one in check.findings)
+    }
     rows = defaultdict(list)
     for check in checks:
         if check.evidence == "bounded" and not check.observed and (check.family, check.arithmetic) not in suspect:
