@@ -17,7 +17,7 @@ from conformance.corpus.selection import splits_in
 from conformance.numerics.compare import Judge
 from conformance.numerics.dtypes import Array, widen
 from conformance.ops.activation import Activation
-from conformance.ops.case import Case
+from conformance.ops.case import Case, Operands
 from conformance.ops.conv.case import ConvCase
 from conformance.ops.gemm.case import GemmCase
 
@@ -88,27 +88,24 @@ class Signatures:
             a = self._data.operands["a"]
             a = a.copy() if times == 1 else widen(a) * times
             a[..., terms:] = 0
-            reference = self._oracle_case().reference({**self._data.operands, "a": a})[output]
-            self._judges[output, terms, times] = replace(self._data.judges[output], reference=reference)
+            self._judges[output, terms, times] = self._judge_with(output, {"a": a})
         return self._judges[output, terms, times]
 
     @cached_property
     def _bias_alone(self) -> Judge:
         """For the amax of a column of a GEMM that has no terms and no C."""
         operands = self._data.operands
-        zeros = {name: np.zeros_like(operands[name]) for name in ("b", "c") if name in operands}
-        return replace(
-            self._data.judges["amax"], reference=self._oracle_case().reference({**operands, **zeros})["amax"]
-        )
+        return self._judge_with("amax", {name: np.zeros_like(operands[name]) for name in "bc" if name in operands})
 
     @cached_property
     def _channels_last(self) -> Judge:
         """For a convolution that takes its channels-first input and filter for channels-last ones."""
-        operands = dict(self._data.operands)
+        misread = {}
         for name in ("input", "filter"):
-            count, channels, *extents = operands[name].shape
-            operands[name] = np.moveaxis(operands[name].reshape(count, *extents, channels), -1, 1)
-        return replace(self._data.judges["output"], reference=self._oracle_case().reference(operands)["output"])
+            values = self._data.operands[name]
+            count, channels, *extents = values.shape
+            misread[name] = np.moveaxis(values.reshape(count, *extents, channels), -1, 1)
+        return self._judge_with("output", misread)
 
     @cached_property
     def _unscaled(self) -> Judge:
@@ -116,6 +113,11 @@ class Signatures:
         case = self._oracle_case()
         assert isinstance(case, ConvCase)
         [(output, reference)] = replace(case, alpha=1.0, beta=0.0).reference(self._data.operands).items()
+        return replace(self._data.judges[output], reference=reference)
+
+    def _judge_with(self, output: str, changed: Operands) -> Judge:
+        """With these in place of the data set's own operands."""
+        reference = self._oracle_case().reference({**self._data.operands, **changed})[output]
         return replace(self._data.judges[output], reference=reference)
 
     def _oracle_case(self) -> Case:
