@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from conformance.backends.lowering.layouts import channels_first, channels_last
 from conformance.backends.protocol import Algorithm
 from conformance.checking.datasets import DataSet
 from conformance.corpus.selection import splits_in
@@ -70,7 +71,7 @@ class Signatures:
                 yield name, judge, [np.where(mask, right, one) for mask, one in zip(masks, results, strict=True)]
         if isinstance(self._case, ConvCase) and self._case.has_scalars:
             yield "scalars_ignored", self._unscaled, results
-        if isinstance(self._case, ConvCase) and output == "output" and self._case.filter.shape[0] == 1:
+        if output == "output" and not self._is_periodic and self._misread:
             yield "read_as_channels_last", self._channels_last, results
         if isinstance(self._case, GemmCase):
             if output == "amax" and self._case.bias:
@@ -98,10 +99,19 @@ class Signatures:
         return self._judge_with("amax", {name: np.zeros_like(operands[name]) for name in "bc" if name in operands})
 
     @cached_property
+    def _misread(self) -> list[str]:
+        """The channels-first factors of a convolution whose result is channels-last."""
+        case = self._case
+        if not isinstance(case, ConvCase) or case.result.strides[1] != 1:
+            return []
+        first, last = (order(len(case.result.shape)) for order in (channels_first, channels_last))
+        return [one.name for one in case.factors if one.is_packed_in(first) and not one.is_packed_in(last)]
+
+    @cached_property
     def _channels_last(self) -> Judge:
-        """For a convolution that takes its channels-first input and filter for channels-last ones."""
+        """For a convolution that takes those factors for channels-last ones."""
         misread = {}
-        for name in ("input", "filter"):
+        for name in self._misread:
             values = self._data.operands[name]
             count, channels, *extents = values.shape
             misread[name] = np.moveaxis(values.reshape(count, *extents, channels), -1, 1)

@@ -125,6 +125,35 @@ def test_both_factors_read_as_channels_last(vector_file, result, expected):
     assert Signatures(case, data, False).of("output", [got], "", algorithm) == expected
 
 
+@pytest.mark.parametrize(
+    ("layouts", "cudnn_gave"),
+    [
+        (("NCHW", "OIHW"), {(1, 5, 2, 2): 149}),
+        (("NHWC", "OIHW"), {(1, 15, 1, 1): 140}),
+        (("NCHW", "OHWI"), {(1, 5, 1, 1): 159}),
+    ],
+)
+def test_only_the_channels_first_factors_are_misread(vector_file, layouts, cudnn_gave):
+    vector = {
+        "id": "v", "op": "conv", "kind": "forward_activation", "dtype": "float16", "activation": "silu",
+        "input": {"shape": [2, 16, 5, 5], "layout": layouts[0]},
+        "filter": {"shape": [16, 16, 3, 3], "layout": layouts[1]},
+        "output": {"layout": "NHWC"}, "bias": {}, "result_scale": 2,
+    }  # fmt: skip
+    [case] = select_cases(Selection((vector_file(vector),)))
+    data, algorithm = build(case, "exact", 0), Algorithm("any", Arithmetic(case.compute.accumulator))
+    misread = {}
+    for tensor in case.factors:
+        count, channels, *extents = tensor.shape
+        memory = data.operands[tensor.name].transpose(tensor.axis_order)
+        misread[tensor.name] = memory.reshape(count, *extents, channels).transpose(0, 3, 1, 2)
+    got = case.dtype.cast(case.reference({**data.operands, **misread})["output"].value)
+    assert {index: got[index] for index in cudnn_gave} == cudnn_gave
+    assert Signatures(case, data, False).of("output", [got], "", algorithm) == ("read_as_channels_last",)
+    got[0, 0, 0, 0] += 64
+    assert Signatures(case, data, False).of("output", [got], "", algorithm) == ()
+
+
 def test_dropping_other_terms_is_no_signature(vector_file):
     found = signatures(vector_file(GEMM), Planted(lambda a, b: a[..., :199] @ b[..., :199, :], ()))
     assert set(found) == {()}

@@ -344,6 +344,8 @@ class ConvCase(PlannedCase):
         return {
             **layouts,
             "spatial_axes": len(self.window),
+            "channels_first_factors": sum(tensor.axis_order[-1] != 1 for tensor in self.factors),
+            "output_pixels": math.prod(self.output.shape[2:]),
             "batch": self.input.shape[0],
             "channels": self.input.shape[1],
             "group_channels": self.filter.shape[1],
