@@ -38,7 +38,8 @@ def print_headroom(report):
     }
     rows = defaultdict(list)
     for check in checks:
-        if check.evidence == "bounded" and not check.observed and (check.family, check.arithmetic) not in suspect:
+        is_plain = check.evidence == "bounded" and not check.observed and not check.findings
+        if is_plain and (check.family, check.arithmetic) not in suspect:
             rows[check.arithmetic].append(check)
     print("| Arithmetic | Checks | Largest error | Largest aggregate |\n|---|--:|--:|--:|")
     for arithmetic, row in sorted(rows.items()):

@@ -3,6 +3,8 @@
 import json
 from dataclasses import replace
 
+import pytest
+
 from conformance.corpus.loading import select_cases
 from conformance.corpus.renamed import former_name
 from conformance.corpus.schemas import load_schema
@@ -15,7 +17,7 @@ from conformance.results.defects import Standing
 from conformance.results.expectations import SHIPPED, in_force, load_expectations, waive
 from conformance.results.folder import read_report
 from conformance.results.recognition import as_recognised, recognise
-from conformance.results.record import CaseResult
+from conformance.results.record import CaseResult, Check, Finding, FindingKind
 from conformance.scheduling.options import RunOptions
 from conformance.scheduling.trials import Trials
 from tests.support import REPOSITORY
@@ -53,6 +55,16 @@ def test_each_entry_is_complete_and_its_vectors_are_in_its_scope():
         showing = [one for one in taken(cases, entry.vectors) if one not in taken(cases, entry.controls)]
         outlines = [CaseResult(one.id, parameters=one.parameters()) for one in showing]
         assert any(map(entry.covers_case, outlines)), entry.id
+
+
+@pytest.mark.parametrize(("got", "waiver"), [("nan", "cudnn-attention-low-scores"), ("-7.5", "")])
+def test_low_scores_excuse_only_what_is_not_finite(got, waiver):
+    [case] = select_cases(Selection(tier=Tier.NIGHTLY, select=("attention/defects/low-scores[key.shape.2=64,*",)))
+    message = f"query_gradient[0, 0, 0, 0]: got {got}, expected 2, bound 0.07"
+    finding = Finding(FindingKind.WRONG_VALUE, message, output="query_gradient")
+    check = Check("cudnn_graph", "cudnn_graph/attention_backward/6/k24=26", "lowered", findings=[finding])
+    waive(CaseResult(case.id, parameters=case.parameters(), checks=[check]), ENTRIES)
+    assert finding.waiver == waiver
 
 
 def test_the_page_has_todays_tables_with_every_entry():
