@@ -85,8 +85,9 @@ def test_the_stored_reports_open_whole_and_another_stack_like_theirs_would_be_re
 
     entries = entries_for(nightly)
     results = list({result.id: result for result in nightly.results + read_report(DEFECTS).results}.values())
-    # Their entry now matches a parameter that the stored report lacks.
-    results = [result for result in results if result.vector != "conv/defects/compiled-channels-first"]
+    for result in taken(results, ["conv/defects/compiled-channels-first"]):  # stored before this parameter existed
+        layouts = (result.parameters[f"{name}.layout"] for name in ("input", "filter"))
+        result.parameters["channels_first_factors"] = sum(layout.endswith("W") for layout in layouts)
     recognised = []
     for entry in entries:
         controls = taken(results, entry.controls)
