@@ -16,7 +16,7 @@ from conformance.backends.protocol import Algorithm
 from conformance.checking.datasets import DataSet
 from conformance.corpus.selection import splits_in
 from conformance.numerics.compare import Judge
-from conformance.numerics.dtypes import Array, widen
+from conformance.numerics.dtypes import FLOAT16, Array, finite_size, widen
 from conformance.ops.activation import Activation
 from conformance.ops.case import Case, Operands
 from conformance.ops.conv.case import ConvCase
@@ -64,6 +64,10 @@ class Signatures:
             places["relu_of_nan"] = [one == 0 for one in wide]
         if activation == Activation.TANH:  # in float64 it is 1 from about 19 up
             places["large_tanh"] = [judge.reference.value == 1] * len(wide)
+        if self._case.compute.accumulator == FLOAT16:
+            value = judge.reference.value
+            limit = 0.01 * finite_size(value).max(initial=0)
+            places["within_one_percent"] = [(value - limit <= one) & (one <= value + limit) for one in wide]
         if output == "amax":
             places["amax_too_large"] = [one > widen(right) for one in wide]
         for name, masks in places.items():

@@ -157,3 +157,16 @@ def test_only_the_channels_first_factors_are_misread(vector_file, layouts, cudnn
 def test_dropping_other_terms_is_no_signature(vector_file):
     found = signatures(vector_file(GEMM), Planted(lambda a, b: a[..., :199] @ b[..., :199, :], ()))
     assert set(found) == {()}
+
+
+@pytest.mark.parametrize(
+    ("compute", "result", "fits"),
+    [("float16", 1025, True), ("float16", 1015, False), ("float16", np.nan, False), ("float32", 1025, False)],
+)
+def test_a_small_error_of_float16_sums_is_told_from_a_large_one(vector_file, compute, result, fits):
+    tensors = {"input": {"shape": [1, 1026, 1]}, "filter": {"shape": [1, 1026, 1]}}
+    vector = {"id": "v", "op": "conv", "dtype": "float16", "compute": compute}
+    [case] = select_cases(Selection((vector_file(vector | tensors),)))
+    data, algorithm = build(case, "ones", 0), Algorithm("any", Arithmetic(case.compute.accumulator))
+    found = Signatures(case, data, False).of("output", [np.float16([[[result]]])], "", algorithm)
+    assert ("within_one_percent" in found) == fits

@@ -346,6 +346,7 @@ class ConvCase(PlannedCase):
             "spatial_axes": len(self.window),
             "channels_first_factors": sum(tensor.axis_order[-1] != 1 for tensor in self.factors),
             "output_pixels": math.prod(self.output.shape[2:]),
+            "fewest_pixels": min(math.prod(tensor.shape[2:]) for tensor in (self.input, self.output)),
             "batch": self.input.shape[0],
             "channels": self.input.shape[1],
             "group_channels": self.filter.shape[1],
@@ -353,6 +354,9 @@ class ConvCase(PlannedCase):
             "terms": self.terms,
             "asymmetric_padding": self.has_asymmetric_padding,
             "largest_padding": max(max(axis.low, axis.high) for axis in self.window),
+            "padding_skips_filter": any(
+                axis.low % axis.stride > taps for axis, taps in zip(self.window, self.filter.shape[2:], strict=True)
+            ),
             "strided": any(axis.stride > 1 for axis in self.window),
             "dilated": any(axis.dilation > 1 for axis in self.window),
             "reversed": any(axis.reversed for axis in self.window),
