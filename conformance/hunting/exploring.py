@@ -47,7 +47,6 @@ class Exploration:
         self._lock = threading.Lock()
         self._pool = Pool(self._options, cases, mixes_operations=True, longest_run=_LONGEST_CALL)
         self._unshrunk: deque[Group] = deque()
-        self._running: dict[Case, float] = {}
         self._shrinking_seconds = 0.0
 
     def run(self, announce: Callable[[str], None]) -> None:
@@ -74,7 +73,6 @@ class Exploration:
             self.log.problems.append(str(error))
             raise
         finally:
-            self._note_stuck_cases()
             self._pool.close()
             self._write()
 
@@ -87,13 +85,6 @@ class Exploration:
             if problem not in self.log.problems:
                 self.log.problems.append(problem)
         self._pool.stop()
-
-    def _note_stuck_cases(self) -> None:
-        """A case that hangs again and again may outlast the budget, and never give its result."""
-        with self._lock:
-            for case, since in self._running.items():
-                if (seconds := time.monotonic() - since) > self._options.case_timeout:
-                    self.log.problems.append(f"still running after {seconds:.0f} s: {as_vector(case)}")
 
     def _next_task(self) -> Task | None:
         with self._lock:
@@ -121,8 +112,7 @@ class Exploration:
     def _run_case(self, draw: Draw, run: RunCase) -> None:
         if (case := generate(*draw)) is None:
             return
-        with self._lock:
-            self._running[case] = time.monotonic()
+        started = time.monotonic()
         try:
             self._record(draw, case, run(case))
         except RunBroken as broken:
@@ -131,10 +121,10 @@ class Exploration:
         except Stopped as stopped:
             if stopped.result and stopped.result.findings:  # an engine that crashes often may outlast the budget
                 self._record(draw, case, stopped.result)
+            elif (seconds := time.monotonic() - started) > self._options.case_timeout:
+                with self._lock:
+                    self.log.problems.append(f"still running after {seconds:.0f} s: {as_vector(case)}")
             raise
-        finally:
-            with self._lock:
-                del self._running[case]
 
     def _record(self, draw: Draw, case: Case, result: CaseResult) -> None:
         environment = self._pool.environment

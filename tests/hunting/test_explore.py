@@ -85,16 +85,28 @@ def test_the_budget_ends_it(explore):
     assert explore("cpu", "--max-time", 1).summary["finished"]
 
 
-def test_a_case_that_outlasts_the_run_keeps_its_findings(explore, tmp_path, monkeypatch):
+@pytest.fixture
+def stuck(tmp_path, monkeypatch):
+    """The budget runs out when the case is stuck, however slow this machine is."""
     hangs = tmp_path / "hangs"
     monkeypatch.setenv("HANGS", str(hangs))
-    # The budget runs out when the case is stuck, however slow this machine is.
     clock = SimpleNamespace(monotonic=lambda: 1000.0 * (hangs.exists() and "hang" in hangs.read_text()))
     monkeypatch.setattr("conformance.hunting.exploring.time", clock)
     monkeypatch.setattr("conformance.hunting.exploring._SECONDS_BETWEEN_WRITES", 0.1)
+    return hangs
+
+
+def test_a_case_that_outlasts_the_run_keeps_its_findings(explore, stuck):
     ran = explore("wrong_then_slow", "--op", "gemm")
-    assert ran.status == 1
+    assert (ran.status, ran.summary["problems"]) == (1, [])
     assert [group["family"] for group in ran.summary["groups"]] == ["faulty/7"]
+
+
+def test_a_case_that_is_stuck_without_a_finding_is_no_pass(explore, stuck):
+    stuck.touch()
+    ran = explore("wrong_then_slow", "--op", "gemm")
+    assert (ran.status, ran.summary["groups"]) == (3, [])
+    assert [problem[:26] for problem in ran.summary["problems"]] == ["still running after 1000 s"]
 
 
 def test_bad_input(cli, tmp_path):
