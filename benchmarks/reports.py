@@ -1,6 +1,6 @@
 """Time and peak memory of the commands that read reports, on a real nightly report that is enlarged.
 
-    python benchmarks/reports.py [--report reports/h100-nightly] [--checks 900000] [--nodes 64]
+    python benchmarks/reports.py [--report reports/h200-nightly] [--checks 900000] [--nodes 64]
 
 Cases are repeated under new ids until there are enough checks, and a check with no kernel names is given some. In the
 candidate of the diff, one case in ten has other bits. The nodes are links to one report.
@@ -61,7 +61,7 @@ def measure(label: str, *arguments: object) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--report", type=Path, default=Path("reports/h100-nightly"))
+    parser.add_argument("--report", type=Path, default=Path("reports/h200-nightly"))
     parser.add_argument("--checks", type=int, default=900_000)
     parser.add_argument("--nodes", type=int, default=64)
     options = parser.parse_args()

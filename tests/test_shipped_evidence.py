@@ -1,12 +1,10 @@
-"""The stored GPU reports, the shipped expectations and the page of defects agree."""
+"""The stored GPU report, the shipped expectations and the page of defects agree."""
 
 import json
-from dataclasses import replace
 
 import pytest
 
 from conformance.corpus.loading import select_cases
-from conformance.corpus.renamed import former_name
 from conformance.corpus.schemas import load_schema
 from conformance.corpus.selection import Selection
 from conformance.corpus.validation import violations
@@ -22,27 +20,12 @@ from conformance.scheduling.options import RunOptions
 from conformance.scheduling.trials import Trials
 from tests.support import REPOSITORY
 
-NIGHTLY, DEFECTS = (REPOSITORY / "reports" / name for name in ("h100-nightly", "h100-defects"))
+NIGHTLY = REPOSITORY / "reports" / "h200-nightly"
 ENTRIES = load_expectations([(SHIPPED_EXPECTATIONS, SHIPPED)])
 
 
 def taken(cases, globs):
     return [one for one in cases if globs and Selection(select=globs).takes(one.id)]
-
-
-def entries_for(report):
-    """A report from before signatures has none, and has the algorithms' former names."""
-    entries = in_force(ENTRIES, report.backend, report.environment)
-    if any(finding.signatures is not None for result in report.results for _, finding in result.findings):
-        return entries
-    return [
-        replace(
-            entry,
-            algorithms=tuple(map(former_name, entry.algorithms)),
-            signature={kind: globs for kind, globs in entry.signature.items() if "*" in globs[0]},
-        )
-        for entry in entries
-    ]
 
 
 def test_each_entry_is_complete_and_its_vectors_are_in_its_scope():
@@ -73,7 +56,7 @@ def test_the_page_has_todays_tables_with_every_entry():
     assert [entry.id for entry in ENTRIES if f"| `{entry.id}`<br>" not in page] == []
 
 
-def test_the_stored_reports_open_whole_and_another_stack_like_theirs_would_be_recognised():
+def test_the_stored_report_opens_whole_and_another_stack_like_its_own_would_be_recognised():
     """One test, so that one worker reads the large report."""
     nightly, document = read_report(NIGHTLY), json.loads((NIGHTLY / "report.json").read_text())
     assert violations(document, load_schema("report")) == []
@@ -83,16 +66,12 @@ def test_the_stored_reports_open_whole_and_another_stack_like_theirs_would_be_re
 
     assert Trials(RunOptions("cuda"), ENTRIES, nightly.environment).cases == []  # each is confirmed or fixed there
 
-    entries = entries_for(nightly)
-    results = list({result.id: result for result in nightly.results + read_report(DEFECTS).results}.values())
-    for result in taken(results, ["conv/defects/compiled-channels-first"]):  # stored before this parameter existed
-        layouts = (result.parameters[f"{name}.layout"] for name in ("input", "filter"))
-        result.parameters["channels_first_factors"] = sum(layout.endswith("W") for layout in layouts)
+    entries, results = in_force(ENTRIES, nightly.backend, nightly.environment), nightly.results
     recognised = []
     for entry in entries:
         controls = taken(results, entry.controls)
         vectors = [one for one in taken(results, entry.vectors) if one not in controls]
-        if vectors:  # an entry may be newer than the reports
+        if vectors:  # an entry may be newer than the report
             found = recognise(entry, "cuda", vectors, controls, [other for other in entries if other is not entry])
             assert found["standing"] is Standing.RECOGNISED, (entry.id, found)
             recognised += as_recognised([entry], {entry.id: found})
@@ -104,5 +83,4 @@ def test_the_stored_reports_open_whole_and_another_stack_like_theirs_would_be_re
         for check, one in result.findings
         if not one.waiver
     }
-    # The suite no longer makes this call, which cuBLAS's manual rules out.
-    assert {one for one in left if one[0] != "gemm/defects/misaligned-int8-refusal"} == set()
+    assert left == set()

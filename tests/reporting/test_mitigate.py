@@ -86,6 +86,6 @@ def test_a_real_report_and_a_file_that_is_not_ours(tmp_path):
     assert command("mitigate", store(tmp_path / "r", report(case("a", GOOD))), "-o", path).status == 2
     assert path.read_text() == '{"version": 1, "rules": []}'
     path.unlink()
-    assert command("mitigate", REPOSITORY / "reports/h100-defects", "-o", path).status == 0
+    assert command("mitigate", REPOSITORY / "reports/h200-nightly", "-o", path).status == 0
     blocked = {(rule["operation"], rule["engine"]) for rule in json.loads(path.read_text())["rules"]}
     assert ("ConvFwd", 47) in blocked and ("ConvBwdFilter", 20) not in blocked
