@@ -354,6 +354,7 @@ class ConvCase(PlannedCase):
             "terms": self.terms,
             "asymmetric_padding": self.has_asymmetric_padding,
             "largest_padding": max(max(axis.low, axis.high) for axis in self.window),
+            # A window ends before the input begins, with padding to spare, and the next starts inside it.
             "padding_skips_filter": any(
                 axis.low % axis.stride > taps for axis, taps in zip(self.window, self.filter.shape[2:], strict=True)
             ),
